@@ -1,0 +1,36 @@
+"""What a session and an in-process learner give back."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Reply(msgspec.Struct, omit_defaults=True, gc=False):
+    """The answer to a message. `value` and `td_error` are those of its last transition, before the update."""
+
+    applied: int
+    steps: int
+    value: float | None = None
+    td_error: float | None = None
+    duplicate: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The non-zero weights. `indices` count from `index_base`; `names` is None where features have none."""
+
+    steps: int
+    features: int
+    nonzero: int
+    indices: NDArray[np.int64]
+    values: NDArray[np.float64]
+    names: list[str] | None = None
+    index_base: int = 0
+
+    def to_dense(self) -> NDArray[np.float64]:
+        """One weight for each feature."""
+        theta = np.zeros(self.features)
+        theta[self.indices - self.index_base] = self.values
+        return theta

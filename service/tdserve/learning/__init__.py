@@ -1,0 +1,1 @@
+"""The learners: settings, batches, update rules and diagnostics. Nothing here does I/O."""

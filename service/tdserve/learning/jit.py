@@ -1,0 +1,74 @@
+"""How kernels are compiled. Kernels check no bounds and allocate nothing: their callers do both."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+
+# The types of a kernel's arguments. A read-only type takes writable arrays too.
+VECTOR = numba.types.Array(numba.float64, 1, "C", readonly=True)
+MATRIX = numba.types.Array(numba.float64, 2, "C", readonly=True)
+STRIDED_MATRIX = numba.types.Array(numba.float64, 2, "A", readonly=True)
+INDICES = numba.types.Array(numba.int32, 1, "C", readonly=True)
+OUT_VECTOR = numba.float64[::1]
+OUT_MATRIX = numba.float64[:, ::1]
+OUT_INDICES = numba.int32[::1]
+OUT_INDEX_MATRIX = numba.int32[:, ::1]
+INT = numba.int64
+FLOAT = numba.float64
+
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract"},  # vectorises sums, and keeps the NaN checks that full fastmath erases
+    "error_model": "numpy",  # division by zero gives infinity
+    "no_cfunc_wrapper": True,
+    "_nrt": False,  # no reference counting of arrays, which would cost more than a small update
+}
+_compilers: list[Callable[[], object]] = []
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a part of a kernel. Only kernels can call it."""
+    return cast(Callable[P, R], numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def kernel(*argument_types: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Compile a function for exactly these types, on first use. It is cached on disk and runs without the GIL."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        # numba names the cache file after this, and by itself misses a change to a callee in another file.
+        function.__qualname__ += f"_{_source_digest()}"
+
+        @cache
+        def compiled() -> Any:
+            return numba.njit(argument_types, cache=True, nogil=True, **_OPTIONS)(function)
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            return compiled()(*arguments)
+
+        _compilers.append(compiled)
+        return cast(Callable[P, R], call)
+
+    return decorate
+
+
+def compile_all() -> None:
+    """Compile, or load from the cache, every kernel imported so far."""
+    for compiled in _compilers:
+        compiled()
+
+
+@cache
+def _source_digest() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(b"".join(text for text in sources if b"@inlined" in text)).hexdigest()[:12]

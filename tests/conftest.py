@@ -1,0 +1,25 @@
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server with default settings, shared by the tests that neither stop nor fill it."""
+    with Server(tmp_path_factory.mktemp("shared") / "tdserve.db") as running:
+        yield running
+        assert "Traceback" not in running.log()
+
+
+@pytest.fixture
+def name():
+    """A session name that no other test uses."""
+    return f"test-{uuid.uuid4().hex[:12]}"
