@@ -1,0 +1,5 @@
+"""`python -m tdserve`."""
+
+from tdserve.cli import main
+
+main()
