@@ -3,6 +3,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.postgres import PG_CTL, Postgres
 from tests.servers import Server
 
 settings.register_profile(
@@ -17,6 +18,15 @@ def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("shared") / "tdserve.db") as running:
         yield running
         assert "Traceback" not in running.log()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One PostgreSQL server. A test takes its own `new_database()`, and starts the server again if it stops it."""
+    if PG_CTL is None:
+        pytest.skip("PostgreSQL is not installed")
+    with Postgres() as running:
+        yield running
 
 
 @pytest.fixture
