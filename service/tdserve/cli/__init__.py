@@ -5,9 +5,20 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from tdserve.cli.demo import demo
+from tdserve.cli.replay import replay
+from tdserve.cli.sessions import export, import_, sessions, weights
+from tdserve.cli.simulate import simulate
 from tdserve_client.errors import TdserveError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo)
+app.command()(simulate)
+app.command()(sessions)
+app.command()(weights)
+app.command()(export)
+app.command("import")(import_)
+app.command()(replay)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,53 @@
+"""What replay prints."""
+
+from tdserve.replay.log import Log
+from tdserve.replay.scoring import Errors, Score
+
+NOTABLE = 0.03  # a smaller difference in error is called a tie
+
+
+def report_lines(log: Log, score: Score, gamma: float) -> list[str]:
+    lines = [_what_was_read(log, score.rows), *log.notes.sentences()]
+    if score.errors is None:
+        return [*lines, "Verdict: none, as the second half of the log has too few numbers to score."]
+    if score.too_short:
+        lines.append(f"The log is short for gamma {gamma:g}, which looks about {1 / (1 - gamma):,.0f} rows ahead.")
+    baselines = _baselines(score.errors)
+    table = {"tdserve": score.errors.prediction, **baselines}
+    heading = f"Rows {score.scored.start + 1:,} to {score.scored.stop:,}"
+    width = max(map(len, [heading, *table]))
+    lines += ["", f"{heading:{width}}  {'RMSE':>10}  share of persistence's"]
+    for name, error in table.items():
+        share = f"{error / score.errors.persistence:.3f}" if score.errors.persistence else "-"
+        lines.append(f"{name:{width}}  {error:10.5g}  {share:>22}")
+    return [*lines, "", f"Verdict: {_verdict(score.errors.prediction, baselines)}."]
+
+
+def _what_was_read(log: Log, rows: int) -> str:
+    layout = log.layout
+    time = " and ".join(map(layout.label, log.clock.columns)) or "none"
+    return (
+        f"Rows: {rows:,}, from line {layout.first_row.line}. Target: {layout.label(layout.target)}."
+        f" Other numeric columns: {len(log.numeric_inputs)}. Time: {time}."
+    )
+
+
+def _baselines(errors: Errors) -> dict[str, float]:
+    decay, error = min(errors.moving_averages.items(), key=lambda item: item[1])
+    return {
+        "persistence": errors.persistence,
+        f"best moving average (decay {decay:g})": error,
+        "running mean": errors.running_mean,
+    }
+
+
+def _verdict(error: float, baselines: dict[str, float]) -> str:
+    name, best = min(baselines.items(), key=lambda item: item[1])
+    rival = f"the best baseline, {name.removeprefix('best ')}"
+    if not best:
+        return "the target does not change in the scored rows, so there is nothing to predict"
+    if error < (1 - NOTABLE) * best:
+        return f"learning helps: {1 - error / best:.0%} less error than {rival}"
+    if error > (1 + NOTABLE) * best:
+        return f"learning does not help: {error / best - 1:.0%} more error than {rival}"
+    return f"learning adds little: about the same error as {rival}"
