@@ -1,6 +1,7 @@
 """How kernels are compiled. Kernels check no bounds and allocate nothing: their callers do both."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 P = ParamSpec("P")
@@ -22,6 +26,7 @@ STRIDED_MATRIX = numba.types.Array(numba.float64, 2, "A", readonly=True)
 INDICES = numba.types.Array(numba.int32, 1, "C", readonly=True)
 OUT_VECTOR = numba.float64[::1]
 OUT_MATRIX = numba.float64[:, ::1]
+OUT_MATRICES = numba.float64[:, :, ::1]
 OUT_INDICES = numba.int32[::1]
 OUT_INDEX_MATRIX = numba.int32[:, ::1]
 INT = numba.int64
@@ -66,6 +71,30 @@ def compile_all() -> None:
     """Compile, or load from the cache, every kernel imported so far."""
     for compiled in _compilers:
         compiled()
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Floats:
+    """Zeros that start on a cache line, so that no vector or table row straddles two needlessly."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 7)
+    start = -spare.__array_interface__["data"][0] % 64 // 8
+    return spare[start : start + size].reshape(shape)
+
+
+def _prefetch(_context: Any, array: Any, offset: Any) -> Any:
+    """Ask the processor to start loading the element at this flat offset of a C-ordered array."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        flag = ir.IntType(32)
+        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), flag(0), flag(3), flag(1)])
+
+    return numba.void(array, INT), generate
+
+
+prefetch: Callable[[Floats, int], None] = intrinsic(_prefetch)
 
 
 @cache

@@ -1,0 +1,172 @@
+"""The server's learner, in-process."""
+
+import os
+import threading
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from msgspec import UNSET
+
+from tdserve import snapshot
+from tdserve.learning import diagnostics, messages, reads
+from tdserve.learning.batch import Batch
+from tdserve.learning.jit import Floats
+from tdserve.learning.model import Model
+from tdserve.learning.plan import Plan
+from tdserve.learning.streams import DEFAULT_STREAM, check_stream_name
+from tdserve_client.errors import TdserveError
+from tdserve_client.results import Reply, Weights
+
+__all__ = ["Learner", "TdserveError"]
+
+
+class Learner:
+    """A learner with the settings of a session. A refusal raises TdserveError and changes nothing.
+
+    A row is a list, a NumPy array, a SciPy sparse row or {"indices": ..., "values": ...}. With an encoder, the rows
+    are raw observations, and may be named `obs` and `obs_next`.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        plan = Plan(settings)
+        plan.check_size()
+        self._adopt(Model(plan))
+
+    def learn(
+        self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = 1.0, terminated: Any = False,
+        truncated: Any = False, gamma: Any = None, *, obs: Any = None, obs_next: Any = None, stream: str = DEFAULT_STREAM,
+    ) -> Reply:  # fmt: skip
+        """Learn from one transition. Traces are kept apart for each `stream`."""
+        transition: messages.Transition[Any] = messages.Transition(
+            reward=UNSET if reward is None else reward, rho=rho, terminated=terminated, truncated=truncated,
+            gamma=UNSET if gamma is None else gamma, **self._rows(phi, phi_next, obs, obs_next),
+        )  # fmt: skip
+        return self._learn(messages.from_transitions((transition,), self._model.plan.layout, messages.ONE), stream)[0]
+
+    def learn_many(
+        self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = None, terminated: Any = None,
+        truncated: Any = None, gamma: Any = None, *, obs: Any = None, obs_next: Any = None, stream: str = DEFAULT_STREAM,
+    ) -> Reply:  # fmt: skip
+        """Learn from transitions in order, all or none. One number may stand for a column of rho, gamma or a flag."""
+        rows = self._rows(phi, phi_next, obs, obs_next)
+        batch = self._columns(reward, rho=rho, terminated=terminated, truncated=truncated, gamma=gamma, rows=rows)
+        return self._learn(batch, stream)[0]
+
+    def predict_and_learn(
+        self, phi: Any = None, reward: Any = None, phi_next: Any = None, *, obs: Any = None, obs_next: Any = None,
+        stream: str = DEFAULT_STREAM, **columns: Any,
+    ) -> Floats:  # fmt: skip
+        """Learn as `learn_many` does, and return each row's value from just before its own update."""
+        batch = self._columns(reward, self._rows(phi, phi_next, obs, obs_next), **columns)
+        return self._learn(batch, stream)[1][:, 0].copy()
+
+    def predict(self, phi: Any = None, *, obs: Any = None, fresh: bool = True) -> Any:
+        """The value of a row as a float, or of a table of rows as an array. With `fresh` false it never solves."""
+        layout, given = self._model.plan.layout, obs if phi is None else phi
+        several = _is_table(given)
+        holder = messages.Columns(**self._rows(phi, None, obs, None))
+        rows = messages.from_state(holder, layout, several=several)
+        with self._lock:
+            values = reads.predict(self._model, rows, layout.row_field + ("[{row}]" if several else ""), fresh)
+        return values if several else float(values[0])
+
+    def weights(self, top: int | None = None, min_abs: float = 0.0) -> Weights:
+        """The non-zero weights of at least `min_abs` in size: in index order, or the `top` largest, largest first."""
+        with self._lock:
+            return reads.weights(self._model, top, min_abs)
+
+    def state(self) -> dict[str, Any]:
+        """`steps`, `theta` and the algorithm's own arrays."""
+        with self._lock:
+            return reads.state(self._model)
+
+    def describe(self) -> dict[str, Any]:
+        """`config`, `steps`, `episodes`, `nonzero`, `status` and `diagnostics`."""
+        with self._lock:
+            return {"config": self.config, **reads.progress(self._model, reads.nonzero(self._model))}
+
+    def history(self) -> dict[str, Any]:
+        """The learning curve, as `points`."""
+        with self._lock:
+            return reads.history(self._model)
+
+    @property
+    def steps(self) -> int:
+        return self._model.steps
+
+    @property
+    def status(self) -> str:
+        return diagnostics.status(self._model.state, self._model.steps)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._model.plan.settings.to_dict()
+
+    def update(self, **changes: Any) -> None:
+        """Change `alpha`, `beta` or `eta` from the next transition on."""
+        with self._lock:
+            self._model.replan(self._model.plan.changed(changes))
+
+    def reset(self) -> None:
+        """Forget what was learned."""
+        with self._lock:
+            self._model.reset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a snapshot, which `tdserve import` takes too. A file already there is replaced only by a whole one."""
+        partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+        try:
+            with self._lock, partial.open("wb") as file:
+                snapshot.write(self._model, file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a snapshot from `save` or `tdserve export`."""
+        with open(path, "rb") as file:
+            opened = snapshot.Snapshot(file)
+            opened.plan.check_size()
+            learner = cls.__new__(cls)
+            learner._adopt(opened.load())
+        return learner
+
+    def _adopt(self, model: Model) -> None:
+        self._model = model
+        self._lock = threading.Lock()  # kernels run without the GIL
+
+    def _learn(self, batch: Batch, stream: str) -> tuple[Reply, Floats]:
+        if stream is not DEFAULT_STREAM:
+            check_stream_name(stream)
+        with self._lock:
+            predictions = self._model.learn(batch, stream)
+            last = predictions[-1].tolist() if len(predictions) else ()
+            return Reply(len(predictions), self._model.steps, *last), predictions
+
+    def _rows(self, phi: Any, phi_next: Any, obs: Any, obs_next: Any) -> dict[str, Any]:
+        if self._model.plan.encoder and obs is None and obs_next is None:
+            phi, phi_next, obs, obs_next = None, None, phi, phi_next
+        rows = {"phi": phi, "phi_next": phi_next, "obs": obs, "obs_next": obs_next}
+        return {field: row for field, row in rows.items() if row is not None}
+
+    def _columns(self, reward: Any, rows: dict[str, Any], **optional: Any) -> Batch:
+        count = len(reward) if np.iterable(reward) else 1
+        given = {
+            field: value if np.iterable(value) else np.broadcast_to(value, count)
+            for field, value in optional.items()
+            if value is not None
+        }
+        columns: messages.Columns[Any] = messages.Columns(reward=UNSET if reward is None else reward, **rows, **given)
+        return messages.from_columns(columns, self._model.plan.layout, "{field}[{row}]")
+
+
+def _is_table(rows: Any) -> bool:
+    if isinstance(rows, dict):
+        return "indptr" in rows
+    if isinstance(rows, list | tuple):
+        return bool(rows) and np.iterable(rows[0])
+    return getattr(rows, "ndim", 0) > 1

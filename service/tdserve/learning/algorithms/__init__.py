@@ -1,0 +1,1 @@
+"""The update rules, a module for each family. `registry` lists them."""

@@ -1,0 +1,72 @@
+"""Every algorithm by name, and the settings that each takes."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from tdserve.learning.algorithms import gradient, lars_td, least_squares, newton, td_ist
+from tdserve.learning.algorithms.base import Method
+from tdserve.learning.settings import Settings
+from tdserve_client.errors import TdserveError
+
+METHODS: dict[str, Method] = {
+    method.name: method
+    for method in (*gradient.METHODS, *newton.METHODS, *least_squares.METHODS, td_ist.METHOD, lars_td.METHOD)
+}
+
+AUTO_MATRIX_FEATURES = 1024  # up to here, "auto" picks a method that keeps a matrix
+_OF_EVERY_SESSION = ("algorithm", "features", "gamma", "index_base", "encoder")
+_NO_REQUEST = {"alpha": "auto", "beta": "auto", "ridge": "auto", "trace_decay": 0}  # fine for any algorithm
+
+
+def resolve(given: Settings, features: int) -> Settings:
+    """Pick the algorithm, refuse what it would ignore, and fill in its defaults."""
+    method, chosen = _choose(given, features)
+    for name, value in given:
+        if name not in _OF_EVERY_SESSION and value is not None:
+            if name in method.defaults:
+                chosen[name] = value
+            elif value != _NO_REQUEST.get(name):
+                raise _unused(name, method, given.algorithm)
+    values = {**dict.fromkeys(_NO_REQUEST), **method.defaults, **chosen, "algorithm": method.name}
+    if values["beta"] is not None and not values.get("safeguard"):
+        if values["alpha"] == "auto" != values["beta"]:
+            raise TdserveError(422, "bad_setting", "beta needs alpha: give both, alpha alone, or neither", "beta")
+        if values["beta"] == "auto":
+            values["beta"] = values["alpha"]
+    return given.model_copy(update=values)
+
+
+def catalogue() -> list[dict[str, Any]]:
+    entries = [
+        {"name": m.name, "summary": m.summary, "settings": m.defaults, "cost": m.cost, "citation": m.citation}
+        for m in METHODS.values()
+    ]
+    summary = f"Up to {AUTO_MATRIX_FEATURES} features lstd, or td-ist if eta is given; beyond, tdrc or tdc-rda"
+    picked = "that of the algorithm it picks"
+    return [
+        *entries,
+        {"name": "auto", "summary": summary, "settings": {"eta": None}, "cost": picked, "citation": picked},
+    ]
+
+
+def _choose(given: Settings, features: int) -> tuple[Method, dict[str, Any]]:
+    if given.algorithm in METHODS:
+        return METHODS[given.algorithm], {}
+    if given.algorithm != "auto":
+        nearest = get_close_matches(given.algorithm, METHODS, n=1)
+        hint = f"did you mean {nearest[0]}?" if nearest else f"there are auto, {', '.join(METHODS)}"
+        raise TdserveError(422, "unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
+    if features <= AUTO_MATRIX_FEATURES:
+        return METHODS["lstd" if given.eta is None else "td-ist"], {}
+    return (METHODS["tdrc"], {}) if given.eta is None else (METHODS["tdc-rda"], {"w_decay": 1.0})
+
+
+def _unused(name: str, method: Method, asked_for: str) -> TdserveError:
+    takers = [other.name for other in METHODS.values() if name in other.defaults]
+    nearest = get_close_matches(method.name, takers, n=3, cutoff=0)
+    picked = ", which auto picks here," if asked_for == "auto" else ""
+    detail = (
+        f"{method.name}{picked} would ignore {name}; it takes {', '.join(method.defaults)}."
+        f" For {name}, name an algorithm such as {', '.join(nearest)}"
+    )
+    return TdserveError(422, "unused_setting", detail, name)

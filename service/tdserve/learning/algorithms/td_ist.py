@@ -1,0 +1,118 @@
+"""td-ist: the minimiser of J(theta) + eta |theta|_1 over all the data (Meyer, Shen, Diepold, eq. 12-13).
+
+With q = (b - A theta) / n, J is mean(rho delta^2) / 2 for msbe, q.(C / n)^-1 q / 2 for mspbe, and q.q / 2 for neu.
+"""
+
+import math
+
+import numpy as np
+
+from tdserve.learning.algorithms import fista, matrix
+from tdserve.learning.algorithms.base import Method, State, Task
+from tdserve.learning.algorithms.gradient import MEYER, noise_span
+from tdserve.learning.algorithms.least_squares import (
+    EXTRA,
+    REWARD_SQUARES,
+    RHO_SQUARES,
+    RHO_SUM,
+    B,
+    Solved,
+    ridge_solution,
+)  # fmt: skip
+from tdserve.learning.algorithms.sums import total
+from tdserve.learning.jit import Floats
+from tdserve_client.errors import TdserveError
+
+JITTER = 1e-10  # times C's diagonal, in place of a ridge, so that singular features are fine
+ADDING_ROUNDS = 20
+
+
+class TdIst(Solved):
+    def __init__(self, task: Task) -> None:
+        if task.settings.eta == "auto" and task.settings.objective != "mspbe":
+            detail = f'eta "auto" needs the objective mspbe; give eta a number to use {task.settings.objective}'
+            raise TdserveError(422, "bad_setting", detail, "eta")
+        super().__init__(task, sums=3)
+
+    def rebuild_work(self) -> float:
+        return 1e7 + 8 * self.features**3
+
+    def solve(self, state: State, steps: int) -> Floats:
+        if not steps:
+            return self.theta(state)
+        settings = self.task.settings
+        sums = _ScaledSums(state, steps, self.column_scales(state))
+        hessian, linear = sums.objective(str(settings.objective), settings.ridge)
+        if isinstance(settings.eta, float):
+            start = self.task.theta0 * sums.scales if len(self.task.theta0) else None
+            theta = fista.minimise(hessian, linear, settings.eta / sums.scales, start)
+            theta = sums.refit(theta != 0) if settings.refit else theta
+        else:
+            theta = sums.select(hessian, linear, bool(settings.refit))
+        return matrix.finite(theta / sums.scales)
+
+
+class _ScaledSums:
+    """The sums for columns scaled to a unit mean square. So are the weights in here."""
+
+    def __init__(self, state: State, steps: int, scales: Floats) -> None:
+        units = np.outer(scales, scales)
+        self.a, self.c, self.h_matrix = (total(running) / units for running in state["sums"])
+        self.b, self.h = state["vectors"][B] / scales, state["vectors"][EXTRA] / scales
+        self.totals, self.n, self.scales = state["totals"], steps, scales
+
+    def objective(self, name: str, ridge: float | str | None) -> tuple[Floats, Floats]:
+        """J's Hessian, and its downhill slope at zero."""
+        if name == "msbe":
+            return self.h_matrix / self.n, self.h / self.n
+        both = np.column_stack([self.a, self.b])
+        if name == "neu":
+            weighted = both * self.scales[:, None] ** 2 / self.n
+        else:
+            given = ridge / self.scales**2 if isinstance(ridge, float) else 0.0
+            diagonal = np.maximum(given, JITTER * np.maximum(self.c.diagonal(), 1))
+            weighted = matrix.solve(matrix.plus_diagonal(self.c.copy(), diagonal), both)
+        product = self.a.T @ weighted / self.n
+        return product[:, :-1], product[:, -1]
+
+    def refit(self, support: Floats) -> Floats:
+        """LSTD on the chosen features alone, which undoes their shrinkage."""
+        theta = np.zeros(len(support))
+        theta[support] = ridge_solution(self.a[np.ix_(support, support)], self.b[support], theta[support])
+        return theta
+
+    def select(self, hessian: Floats, linear: Floats, refit: bool) -> Floats:
+        """Set each feature's penalty just above what noise would give it, then add those that the residual demands."""
+        span, theta = noise_span(len(linear)), np.zeros(len(linear))
+        spread = np.sqrt(np.maximum(hessian.diagonal(), 0) / self.n)
+        for _ in range(2):
+            penalised = fista.minimise(hessian, linear, span * self._noise(theta) * spread)
+            support = penalised != 0
+            theta = self.refit(support)
+        if not refit:
+            return penalised
+        for _ in range(ADDING_ROUNDS):
+            demanded = np.abs(self.b - self.a @ theta) > span * self._noise(theta) * np.sqrt(self.c.diagonal())
+            if not (demanded & ~support).any():
+                break
+            support |= demanded
+            theta = self.refit(support)
+        return theta
+
+    def _noise(self, theta: Floats) -> float:
+        rewards = self.totals[REWARD_SQUARES]
+        errors = rewards - 2 * theta @ self.h + theta @ self.h_matrix @ theta
+        return noise_level(max(errors, 1e-6 * rewards), self.totals, self.n)
+
+
+def noise_level(squared_errors: float, totals: Floats, steps: int) -> float:
+    """The standard deviation of rho delta, from the sum of rho delta^2."""
+    if not totals[RHO_SUM] > 0:
+        return 0.0
+    return math.sqrt(abs(squared_errors / steps * (totals[RHO_SQUARES] / totals[RHO_SUM])))
+
+
+METHOD = Method(
+    "td-ist", "The l1-penalised minimiser over all the data, by FISTA, then LSTD on the features kept", MEYER, TdIst,
+    {"eta": "auto", "objective": "mspbe", "refit": True, "ridge": "auto", "theta0": None}, "O(k^2); O(k^3) a read",
+)  # fmt: skip

@@ -1,0 +1,219 @@
+"""Numbers and rows as Python, MATLAB, Octave, R, Julia and JavaScript write them, turned into arrays.
+
+Only types and shapes are checked here. Each error's `field` is relative to the transition or the columns.
+"""
+
+import struct
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from msgspec import UNSET, Struct
+
+from tdserve.learning.batch import Layout
+from tdserve.learning.jit import Floats, Ints
+from tdserve.learning.rows import NO_INDICES, NO_VALUES, Rows
+from tdserve_client.errors import TdserveError
+
+Row = bytes | tuple[Ints, Floats] | None  # dense as float64 bytes; sparse as indices and values; or left out
+_RAW_TYPES = {"terminated": "u1", "truncated": "u1", "indices": "<i4", "indptr": "<i4"}  # the rest are float64
+_FLOAT64 = np.dtype(np.float64)
+_LARGEST_INDEX = 2**31 - 2
+
+
+def number(value: Any, field: str) -> float:
+    numbers = vector(value, field)
+    if len(numbers) != 1:
+        detail = f"{field} has {len(numbers)} values; a transition takes one, and several go in 'columns'"
+        raise TdserveError(422, "wrong_length", detail, field)
+    return float(numbers[0])
+
+
+def column(value: Any, field: str, count: int) -> Floats:
+    numbers = vector(value, field)
+    if len(numbers) != count:
+        raise TdserveError(422, "wrong_length", f"{field} has {len(numbers)} values; reward has {count}", field)
+    return numbers
+
+
+def vector(value: Any, field: str) -> Floats:
+    """A bare number, a flat list, or a list nested as n x 1 or 1 x n. The element type is left as it is."""
+    numbers = _array(value, field)
+    if numbers.size not in (0, max(numbers.shape, default=1)):
+        shape = " x ".join(map(str, numbers.shape))
+        raise TdserveError(422, "wrong_shape", f"{field} is a {shape} table; it must be one list of numbers", field)
+    return numbers.reshape(-1)
+
+
+def row(value: Any, layout: Layout, field: str) -> Row:
+    width = layout.width
+    if type(value) is list:
+        try:
+            return _packer(width).pack(*value) if len(value) == width else _dense_row(value, layout, field)
+        except struct.error:
+            return _dense_row(value, layout, field)
+    if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.shape == (width,):
+        return value.tobytes()
+    sparse = _sparse_parts(value, layout, field)
+    if sparse is None:
+        return _dense_row(value, layout, field)
+    indices, values, indptr = sparse
+    if indptr is not None and indptr.tolist() != [0, len(indices)]:
+        raise TdserveError(422, "wrong_shape", f"{field} must be one row; several go in 'columns'", field)
+    return indices, values
+
+
+def join(parts: list[Row], layout: Layout, dense: bool) -> Rows:
+    """Rows from what `row` gave. `dense` says that no part is sparse."""
+    if dense:
+        if None in parts:
+            zeros = bytes(8 * layout.width)
+            parts = [part or zeros for part in parts]
+        return Rows(np.frombuffer(b"".join(parts)))  # type: ignore[arg-type]
+    pairs = [part if isinstance(part, tuple) else _nonzeros(part) for part in parts]
+    indptr = [0]
+    for indices, _ in pairs:
+        indptr.append(indptr[-1] + len(indices))
+    all_indices, all_values = zip((NO_INDICES, NO_VALUES), *pairs, strict=True)
+    return Rows(np.concatenate(all_values), np.array(indptr, np.int32), np.concatenate(all_indices))
+
+
+def rows(value: Any, layout: Layout, field: str, count: int | None, ignored: Floats | None = None) -> Rows:
+    """A column of `count` rows, or of any number. Rows marked in `ignored` may be empty, or all left out."""
+    left_out = value is UNSET or (type(value) is list and not value)
+    if left_out and ignored is not None and ignored.all():
+        if layout.row_field == "obs":
+            return Rows(np.zeros(len(ignored) * layout.width))
+        return Rows(NO_VALUES, np.zeros(len(ignored) + 1, np.int32), NO_INDICES)
+    sparse = _sparse_parts(value, layout, field)
+    if sparse is not None:
+        result = _csr(*sparse, field)
+    elif isinstance(value, list | tuple) and not all(isinstance(item, int | float) for item in value):
+        result = _listed_rows(value, layout, field, count, ignored)
+    else:
+        result = _dense_rows(_array(value, field), layout, field, count)
+    found = len(result.indptr) - 1 if result.is_sparse else len(result.values) // layout.width
+    if count not in (None, found):
+        raise TdserveError(422, "wrong_length", f"{field} has {found} rows; reward has {count} values", field)
+    return result
+
+
+def _listed_rows(items: Any, layout: Layout, field: str, count: int | None, ignored: Floats | None) -> Rows:
+    one_row = count == 1 or (count is None and len(items) == layout.width)
+    if one_row and len(items) > 1 and all(isinstance(item, list) and len(item) == 1 for item in items):
+        items = [items]  # the only row, as k x 1
+    skipped = ignored.tolist() if ignored is not None and len(ignored) == len(items) else [False] * len(items)
+    parts = [
+        None if skip else row(item, layout, f"{field}[{position}]")
+        for position, (item, skip) in enumerate(zip(items, skipped, strict=True))
+    ]
+    return join(parts, layout, layout.row_field == "obs" or set(map(type, parts)) == {bytes})
+
+
+def _dense_rows(numbers: Floats, layout: Layout, field: str, count: int | None) -> Rows:
+    width = layout.width
+    if not numbers.size:
+        return Rows(NO_VALUES)
+    if numbers.ndim < 2:  # raw bytes, the only row, or rows of one value each
+        count = count or (numbers.size // width if not layout.longer_rows else 1) or 1
+        if numbers.size % count:
+            detail = f"{field} has {numbers.size} values, which do not make {count} rows of {width}"
+            raise TdserveError(422, "wrong_length", detail, field)
+        numbers = numbers.reshape(count, -1)
+    numbers = numbers.reshape(len(numbers), -1)
+    _check_width(numbers.shape[1], layout, field, "rows of ")
+    return Rows(np.ascontiguousarray(numbers[:, :width], np.float64).reshape(-1))
+
+
+def _dense_row(value: Any, layout: Layout, field: str) -> bytes:
+    numbers = _array(value, field).reshape(-1) if layout.row_field == "obs" else vector(value, field)
+    _check_width(len(numbers), layout, field, "")
+    return numbers[: layout.width].astype(np.float64).tobytes()
+
+
+def _check_width(found: int, layout: Layout, field: str, what: str) -> None:
+    if found == layout.width or (found > layout.width and layout.longer_rows):
+        return
+    wanted = f"session has {layout.width} features" if layout.row_field == "phi" else f"encoder reads {layout.width}"
+    raise TdserveError(422, "wrong_length", f"{field} has {what}{found} values; the {wanted}", field)
+
+
+def _sparse_parts(value: Any, layout: Layout, field: str) -> tuple[Ints, Floats, Ints | None] | None:
+    """The indices, values and indptr of a sparse row or column; None if it is not sparse."""
+    if isinstance(value, Struct):
+        indices, values, indptr = value.indices, value.values, value.indptr  # type: ignore[attr-defined]
+    elif isinstance(value, dict):
+        if unknown := value.keys() - {"indices", "values", "indptr"}:
+            raise TdserveError(422, "unknown_field", "a sparse row has indices and values", f"{field}.{unknown.pop()}")
+        indices, values, indptr = (value.get(part, UNSET) for part in ("indices", "values", "indptr"))
+    elif hasattr(value, "tocsr"):  # SciPy counts from 0 whatever the session does
+        _check_width(value.shape[-1], layout, field, "rows of ")
+        matrix = value.reshape(-1, value.shape[-1]).tocsr()
+        indices = matrix.indices + layout.index_base if layout.index_base else matrix.indices
+        values, indptr = matrix.data, matrix.indptr
+    else:
+        return None
+    if layout.row_field == "obs":
+        raise TdserveError(422, "wrong_type", f"{field} must be a list of numbers", field)
+    indices = _whole_numbers(indices, f"{field}.indices")
+    values = np.ones(len(indices)) if values is UNSET else vector(values, f"{field}.values")
+    if len(values) != len(indices):
+        detail = f"{field} has {len(indices)} indices and {len(values)} values"
+        raise TdserveError(422, "wrong_length", detail, f"{field}.values")
+    return (
+        indices - np.int32(layout.index_base) if layout.index_base else indices,
+        np.ascontiguousarray(values, np.float64),
+        None if indptr is UNSET else _whole_numbers(indptr, f"{field}.indptr"),
+    )
+
+
+def _csr(indices: Ints, values: Floats, indptr: Ints | None, field: str) -> Rows:
+    if indptr is None:
+        indptr = np.array([0, len(indices)], np.int32)
+    if not len(indptr) or indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
+        detail = f"indptr must start at 0, never fall, and end at the number of indices, {len(indices)}"
+        raise TdserveError(422, "bad_index", detail, f"{field}.indptr")
+    return Rows(values, indptr, indices)
+
+
+def _whole_numbers(value: Any, field: str) -> Ints:
+    numbers = vector(value, field)
+    if numbers.dtype != np.int32:
+        if numbers.dtype == np.bool_:
+            raise TdserveError(422, "wrong_type", f"{field} must hold positions, not a mask", field)
+        whole = (np.abs(numbers) <= _LARGEST_INDEX) & (numbers == np.floor(numbers))
+        if not whole.all():
+            position = int(whole.argmin())
+            detail = f"{numbers[position]:g} is not an index: it must be a whole number within the session's features"
+            raise TdserveError(422, "bad_index", detail, f"{field}[{position}]")
+    return np.ascontiguousarray(numbers, np.int32)
+
+
+def _array(value: Any, field: str) -> Floats:
+    if value is UNSET:
+        hint = "; only a terminated transition may leave it out" if field.endswith("_next") else ""
+        raise TdserveError(422, "missing_field", f"{field} is missing{hint}", field)
+    if isinstance(value, memoryview):
+        element = np.dtype(_RAW_TYPES.get(field.rpartition(".")[2], "<f8"))
+        if value.nbytes % element.itemsize:
+            detail = f"{field} has {value.nbytes} bytes, which is not a whole number of {element.name} values"
+            raise TdserveError(422, "wrong_length", detail, field)
+        return np.frombuffer(value, element)
+    try:
+        numbers = np.asarray(value)
+    except ValueError:
+        raise TdserveError(422, "wrong_shape", f"{field} holds lists of different lengths", field) from None
+    if numbers.dtype.kind not in "biuf":
+        raise TdserveError(422, "wrong_type", f"{field} must hold numbers only", field)
+    return numbers
+
+
+def _nonzeros(part: bytes | None) -> tuple[Ints, Floats]:
+    values = np.frombuffer(part or b"")
+    indices = np.flatnonzero(values)
+    return indices.astype(np.int32), values[indices]
+
+
+@lru_cache(maxsize=256)
+def _packer(width: int) -> struct.Struct:
+    return struct.Struct(f"{width}d")

@@ -1,0 +1,91 @@
+"""What a session remembers of each stream that feeds it."""
+
+from array import array
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tdserve.learning.jit import Floats, Ints
+from tdserve.learning.rows import NO_INDICES, NO_VALUES
+from tdserve_client.errors import TdserveError
+
+DEFAULT_STREAM = "default"
+MAX_STREAMS = 4096
+MAX_STREAM_NAME = 128
+RESEND_WINDOW = 1024  # how many of a stream's last messages are recognised when sent again
+STREAM_BYTES = 1024  # a stream's size in memory without its trace and digests
+
+# Places in Carry.scalars. All are zero at the start of an episode.
+LAST_DISCOUNT, FOLLOW_ON, LAST_VALUE, TRACE_NORM = range(4)
+RETURNS = 4  # from here on, the running returns of the diagnostics
+CARRY_SCALARS = 24
+
+
+class Carry(NamedTuple):
+    """What passes from one of a stream's transitions to the next. Learning makes a new one and leaves this as it is."""
+
+    scalars: Floats = np.zeros(CARRY_SCALARS)
+    trace_indices: Ints = NO_INDICES
+    trace_values: Floats = NO_VALUES
+
+
+FRESH = Carry()
+
+
+@dataclass(slots=True)
+class Stream:
+    carry: Carry = FRESH
+    next_seq: int = 0
+    digests: "array[int]" = field(default_factory=lambda: array("Q"))  # of the last numbered messages, oldest first
+
+    @property
+    def nbytes(self) -> int:
+        return STREAM_BYTES + 12 * len(self.carry.trace_values) + 8 * len(self.digests)
+
+
+class Streams:
+    """A session's streams by name. The least recently used past MAX_STREAMS are forgotten."""
+
+    def __init__(self) -> None:
+        self._streams: OrderedDict[str, Stream] = OrderedDict()
+        self.get = self._streams.get
+        self.nbytes = 0
+
+    def __iter__(self) -> Iterator[tuple[str, Stream]]:
+        return iter(self._streams.items())
+
+    def __len__(self) -> int:
+        return len(self._streams)
+
+    def add(self, name: str, stream: Stream) -> Stream:
+        self._streams[name] = stream
+        self.nbytes += stream.nbytes
+        if len(self._streams) > MAX_STREAMS:
+            self.nbytes -= self._streams.popitem(last=False)[1].nbytes
+        return stream
+
+    def advance(self, name: str, carry: Carry, digests: Sequence[int]) -> None:
+        """Record that the stream was learned from, and the digests of the numbered messages among those."""
+        stream = self._streams.get(name) or self.add(name, Stream())
+        self._streams.move_to_end(name)
+        self.nbytes += 12 * (len(carry.trace_values) - len(stream.carry.trace_values))
+        stream.carry = carry
+        if digests:
+            self.nbytes -= 8 * len(stream.digests)
+            stream.next_seq += len(digests)
+            stream.digests.extend(digests)
+            del stream.digests[:-RESEND_WINDOW]
+            self.nbytes += 8 * len(stream.digests)
+
+    def end_episodes(self) -> None:
+        for stream in self._streams.values():
+            self.nbytes -= 12 * len(stream.carry.trace_values)
+            stream.carry = FRESH
+
+
+def check_stream_name(name: object) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_STREAM_NAME):
+        raise TdserveError(422, "bad_name", f"stream must be text of 1 to {MAX_STREAM_NAME} characters", "stream")
