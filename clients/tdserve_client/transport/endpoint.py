@@ -1,0 +1,91 @@
+"""One server's address and token, and HTTP requests to it."""
+
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from tdserve_client.errors import TdserveError
+from tdserve_client.transport.retry import CONNECT_TIMEOUT, Retry, Silent, Unavailable, decode, http_refusal
+
+Result = TypeVar("Result")
+
+JSON = {"Content-Type": "application/json"}
+MSGPACK = {"Content-Type": "application/msgpack"}
+
+
+class Endpoint:
+    def __init__(self, url: str, token: str | None, retry_for: float) -> None:
+        self.url = url.strip().rstrip("/")
+        self.address = _parse(self.url)
+        if token and not (token.isascii() and token.isprintable()):
+            raise TdserveError(422, "invalid_token", "the token must be printable ASCII")
+        self.headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        self.retry_for = retry_for
+        self.tls = ssl.create_default_context()
+        # The WebSocket connects directly, so requests ignore the environment's proxies too.
+        self._http = httpx.Client(base_url=self.url, headers=self.headers, verify=self.tls, trust_env=False)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def check_open(self) -> None:
+        if self._http.is_closed:
+            raise TdserveError(409, "closed", "the client is closed")
+
+    def request(self, method: str, path: str, **options: Any) -> Any:
+        """The decoded answer to a request that is safe to repeat."""
+        return self.persist(lambda patience: self.try_once(method, path, patience, **options))
+
+    def persist(self, attempt: Callable[[float], Result]) -> Result:
+        """Call `attempt`, with the seconds of silence to put up with, until the server is available."""
+        retry = Retry(self.url, self.retry_for)
+        while True:
+            try:
+                return attempt(retry.patience)
+            except Unavailable as failure:
+                retry.pause_after(failure)
+
+    def try_once(self, method: str, path: str, patience: float | None, **options: Any) -> Any:
+        with self.response(method, path, patience, **options) as response:
+            body = response.read()
+        try:
+            return decode(response.headers.get("Content-Type", ""), body) if body else None
+        except msgspec.DecodeError:
+            raise TdserveError(502, "http_error", f"{self.url} does not answer like a tdserve server") from None
+
+    @contextmanager
+    def response(self, method: str, path: str, patience: float | None, **options: Any) -> Iterator[httpx.Response]:
+        """A successful response whose body is still to be read."""
+        self.check_open()
+        timeout = httpx.Timeout(patience, connect=CONNECT_TIMEOUT, pool=None)
+        try:
+            with self._http.stream(method, path, timeout=timeout, **options) as response:
+                if not response.is_success:
+                    raise http_refusal(response.status_code, response.headers.get("Content-Type", ""), response.read())
+                yield response
+        except (httpx.ReadTimeout, httpx.WriteTimeout):
+            raise (Silent if self._is_alive() else Unavailable)("no answer") from None
+        except httpx.RequestError as error:
+            raise Unavailable(str(error) or "the connection was lost") from None
+
+    def _is_alive(self) -> bool:
+        try:
+            return self._http.get("/healthz", timeout=CONNECT_TIMEOUT).is_success
+        except httpx.RequestError:
+            return False
+
+
+def _parse(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url)
+        address.raw_host.decode().encode("idna")  # as the resolver will
+        plain = not (address.userinfo or address.query or address.fragment)
+        if address.scheme in ("http", "https") and address.host and 0 <= (address.port or 0) < 2**16 and plain:
+            return address
+    except (httpx.InvalidURL, UnicodeError):
+        pass
+    raise TdserveError(422, "invalid_url", "the server's URL must look like http://127.0.0.1:8000")

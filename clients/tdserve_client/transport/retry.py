@@ -1,0 +1,68 @@
+"""Which failures are worth another try, and for how long."""
+
+import random
+import time
+from typing import Any
+
+import msgspec
+
+from tdserve_client.errors import TdserveError
+
+FIRST_PATIENCE = 2.0  # seconds of silence after which a connection is given up
+CONNECT_TIMEOUT = 3.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
+
+
+class Unavailable(Exception):
+    """The server is away, or cannot store just now. Sending the same bytes again may work."""
+
+
+class Silent(Unavailable):
+    """A server that showed signs of life gave no answer in time. It may be busy with long work, or it may be gone."""
+
+
+class Retry:
+    """The clock of one outage. Time that a living server spends working does not count."""
+
+    def __init__(self, url: str, retry_for: float) -> None:
+        self._url = url
+        self._retry_for = retry_for
+        self.reset()
+
+    def reset(self) -> None:
+        """The server has answered."""
+        self.patience = FIRST_PATIENCE
+        self._pause = FIRST_PAUSE
+        self._deadline: float | None = None
+
+    def pause_after(self, failure: Unavailable) -> None:
+        """Wait until it is time for the next try, or raise if there is to be none."""
+        now = time.monotonic()
+        if self._deadline is None or isinstance(failure, Silent):
+            self._deadline = now + self._retry_for
+        if isinstance(failure, Silent):
+            self.patience *= 2  # so that work of any length gets its time in the end
+        elif now >= self._deadline:
+            raise TdserveError(503, "unavailable", f"the server at {self._url} is unavailable: {failure}") from None
+        else:
+            time.sleep(min(self._pause * random.uniform(0.5, 1), self._deadline - now))
+            self._pause = min(2 * self._pause, LONGEST_PAUSE)
+
+
+def refusal(fields: dict[str, Any]) -> TdserveError:
+    """The error that a reply holds. One that asks for a resend is raised as `Unavailable` instead."""
+    if fields["status"] in (502, 503, 504):
+        raise Unavailable(fields["detail"])
+    return TdserveError(fields["status"], fields["code"], fields["detail"], fields.get("field"), fields.get("expected"))
+
+
+def http_refusal(status: int, content_type: str, body: bytes) -> TdserveError:
+    """As `refusal`, for an HTTP response, which may be a proxy's own page."""
+    try:
+        return refusal(decode(content_type, body))
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return refusal({"status": status, "code": "http_error", "detail": f"HTTP {status}, not from tdserve"})
+
+
+def decode(content_type: str, body: bytes) -> Any:
+    return msgspec.msgpack.decode(body) if "msgpack" in content_type else msgspec.json.decode(body)
