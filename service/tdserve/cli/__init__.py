@@ -7,6 +7,7 @@ import typer
 
 from tdserve.cli.demo import demo
 from tdserve.cli.replay import replay
+from tdserve.cli.reproduce import reproduce
 from tdserve.cli.sessions import export, import_, sessions, weights
 from tdserve.cli.simulate import simulate
 from tdserve_client.errors import TdserveError
@@ -19,6 +20,7 @@ app.command()(weights)
 app.command()(export)
 app.command("import")(import_)
 app.command()(replay)
+app.command()(reproduce)
 
 
 @app.callback(invoke_without_command=True)
