@@ -74,6 +74,12 @@ def test_text_and_constant_columns_change_nothing(tmp_path):
     assert_allclose(padded, predictions(tmp_path, as_csv(**columns)), atol=1e-9)
 
 
+def test_text_columns_change_nothing_beside_numeric_ones(tmp_path):
+    columns = plant()
+    padded = predictions(tmp_path, as_csv(**columns, remark=["", "checked"] * 450, site=["north"] * 900))
+    assert_allclose(padded, predictions(tmp_path, as_csv(**columns)), atol=1e-9)
+
+
 def test_a_weekly_pattern_is_learned_from_the_timestamps(tmp_path):
     times = moments(4000, 60)
     level = np.array([10 * (time.weekday() < 5 and 8 <= time.hour < 17) for time in times]) + 0.3 * noise(4000)
@@ -81,10 +87,22 @@ def test_a_weekly_pattern_is_learned_from_the_timestamps(tmp_path):
     assert share_of_persistence(tmp_path, level=level) > 0.2
 
 
+def test_a_yearly_pattern_is_learned_from_the_dates(tmp_path):
+    days = [time.date() for time in moments(3000, 24 * 60)]
+    level = np.array([10 * (day.month in (6, 7, 8)) for day in days]) + 0.3 * noise(3000)
+    assert share_of_persistence(tmp_path, day=days, level=level) < 0.8 * share_of_persistence(tmp_path, level=level)
+
+
 def test_another_column_that_leads_the_target_is_used(tmp_path):
     valve = lfilter([1], [1, -0.95], noise(4000))
     level = np.concatenate([np.zeros(8), valve[:-8]])
     assert share_of_persistence(tmp_path, level=level, valve=valve) < 0.8 * share_of_persistence(tmp_path, level=level)
+
+
+def test_one_useful_column_is_found_among_many(tmp_path):
+    others = {f"c{at}": lfilter([1], [1, -0.95], noise(1200, at)) for at in range(60)}
+    level = np.concatenate([np.zeros(8), others["c40"][:-8]])
+    assert share_of_persistence(tmp_path, level=level, **others) < 0.9 * share_of_persistence(tmp_path, level=level)
 
 
 def test_a_counter_is_extrapolated(tmp_path):

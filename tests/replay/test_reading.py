@@ -1,10 +1,14 @@
 """Files as spreadsheets and loggers save them give the clean file's numbers, or a message with the line and the fix."""
 
+import csv
+import io
 import re
 from datetime import datetime
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, note, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tdserve.replay.log import CHUNK_ROWS, MOST_INPUTS
@@ -124,6 +128,15 @@ def test_a_single_column(tmp_path, mark):
     assert read(open_log(tmp_path, as_csv(level=LEVELS).replace(".", mark)))[0].tolist() == LEVELS
 
 
+def test_a_whole_number_after_a_time_is_not_its_fraction_of_a_second(tmp_path):
+    assert read(open_log(tmp_path, as_csv(time=TIMES, level=range(12))))[0].tolist() == list(range(12))
+
+
+def test_row_names_without_a_heading(tmp_path):
+    text = HEADER + "".join(f'"{row}",{line}' for row, line in enumerate(LINES, 1))
+    assert read(open_log(tmp_path, text))[0].tolist() == LEVELS
+
+
 def test_a_name_that_is_a_number_wins_over_a_position(tmp_path):
     assert read(open_log(tmp_path, CLEAN.replace("level,flow", "3,2"), target="2"))[0].tolist() == FLOWS
 
@@ -189,3 +202,35 @@ def test_inputs_are_bounded_and_can_be_chosen(tmp_path):
     assert read(log)[1].shape == (12, MOST_INPUTS)
     assert "--input" in log.notes.sentences()[0]
     assert read(open_log(tmp_path, text, inputs=["C299", "3"]))[1][0].tolist() == [1, 299]
+
+
+@settings(max_examples=200)
+@given(
+    separator=st.sampled_from(",;\t|"),
+    style=st.sampled_from(["{:.0f}", "{:.1f}", "{:.4f}", "{:e}"]),
+    comma=st.booleans(),
+    clock=st.sampled_from(["%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"]),
+    order=st.permutations(["time", "level", "flow", "state"]),
+    width=st.integers(1, 4),
+    header=st.booleans(),
+    title=st.sampled_from([[], [["Tank 4"], []], [["Site: north, 2nd floor; east"]]]),
+    count=st.integers(8, 12),
+)
+def test_spellings_combine(tmp_path, separator, style, comma, clock, order, width, header, title, count):
+    names = [name for at, name in enumerate(order) if at < width or name == "level"]
+    assume(header or len(names) > 1 or not comma)  # 1,5 alone is also two columns
+    levels = [style.format(level) for level in LEVELS]
+    columns = {
+        "time": [f"{moment:{clock}}" for moment in TIMES],
+        "level": [level.replace(".", ",") if comma else level for level in levels],
+        "flow": range(12),
+        "state": ["on, full; ok", "off"] * 6,
+    }
+    rows = list(zip(*(columns[name][:count] for name in names), strict=True))
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(title + [names] * header + rows)
+    note(text.getvalue())
+
+    target, _, seconds = read(open_log(tmp_path, text.getvalue(), "level" if header else str(names.index("level") + 1)))
+    assert target.tolist() == [float(level) for level in levels[:count]]
+    assert_array_equal(seconds, SECONDS[:count] if "time" in names else None)

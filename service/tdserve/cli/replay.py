@@ -1,5 +1,6 @@
 """`tdserve replay`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -50,4 +51,6 @@ def replay(
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Replaying", total=file.stat().st_size)
         score = replay_log(log, gamma, out, plot, lambda bytes_read: progress.update(task, completed=bytes_read))
-    print(*report_lines(log, score, gamma), sep="\n")
+    report = "\n".join(report_lines(log, score, gamma))
+    # A column's name may be beyond what the terminal can show.
+    print(report.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))

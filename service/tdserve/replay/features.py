@@ -15,7 +15,8 @@ from tdserve.replay.times import DAY
 TARGET_DECAYS = (0.5, 0.8, 0.95, 0.99)
 INPUT_DECAYS = (0.8, 0.95)
 WEEK = 7 * DAY
-DAILY_HARMONICS = 4
+YEAR = 365.2425 * DAY
+HARMONICS = 4
 CALENDAR_SLOTS = {DAY: 48, WEEK: 168}
 
 Rows: TypeAlias = Floats | sparse.csr_array
@@ -35,6 +36,7 @@ class Features:
         self.target = Signals(TARGET_DECAYS)
         self._inputs = Signals(INPUT_DECAYS)
         self._an_input_changed = False
+        self._numeric: Flags | None = None  # the inputs with a number in the first row
         self._hold_time = Hold()
         self._earliest = np.nan
 
@@ -48,16 +50,23 @@ class Features:
             ),
         }
         if chunk.inputs.size:
-            groups["inputs"] = self._input_group(chunk.inputs)
+            groups |= self._input_groups(chunk.inputs)
         if chunk.seconds is not None:
             groups |= self._time_groups(chunk.seconds)
         return groups
 
-    def _input_group(self, inputs: Floats) -> Group:
+    def _input_groups(self, inputs: Floats) -> dict[str, Group]:
         self._inputs.advance(inputs)
         changed = np.logical_or.accumulate(self._inputs.changes.any(axis=1)) | self._an_input_changed
         self._an_input_changed = bool(changed[-1])
-        return Group(np.hstack([self._inputs.above_mean, *self._inputs.above_averages]), changed)
+        blocks = [self._inputs.above_mean, *self._inputs.above_averages]
+        groups = {"inputs": Group(np.hstack(blocks), changed)}
+        # A sparse learner's threshold grows with its width, so it gets no column that may be text.
+        if self._numeric is None:
+            self._numeric = ~np.isnan(inputs[0])
+        if self._numeric.any():
+            groups["numeric inputs"] = Group(np.hstack([block[:, self._numeric] for block in blocks]), changed)
+        return groups
 
     def _time_groups(self, seconds: Floats) -> dict[str, Group]:
         seconds = self._hold_time(seconds)
@@ -66,10 +75,11 @@ class Features:
         # Before one full turn a clock can only extrapolate. The extra tenth lets the weights take that turn in.
         turned = (seconds - earliest) / 1.1
         seconds = np.nan_to_num(seconds)
-        angles = np.outer(seconds % DAY * (2 * np.pi / DAY), np.arange(1, DAILY_HARMONICS + 1))
-        # Rounded, so that a log sampled once a day has zeros here and not noise that a fit would scale up.
-        waves = np.hstack([np.sin(angles), np.cos(angles)]).round(12)
-        return {"day": Group(waves, turned > DAY), "week": Group(_calendar(seconds), turned > WEEK)}
+        return {
+            "day": Group(_waves(seconds, DAY), turned > DAY),
+            "week": Group(_calendar(seconds), turned > WEEK),
+            "year": Group(_waves(seconds, YEAR), turned > YEAR),
+        }
 
 
 def joined(groups: list[Group]) -> Rows:
@@ -77,6 +87,12 @@ def joined(groups: list[Group]) -> Rows:
     if all(isinstance(block, np.ndarray) for block in blocks):
         return np.hstack(blocks)
     return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+
+
+def _waves(seconds: Floats, period: float) -> Floats:
+    angles = np.outer(seconds % period * (2 * np.pi / period), np.arange(1, HARMONICS + 1))
+    # Rounded, so that a log sampled once a period has zeros here and not noise that a fit would scale up.
+    return np.hstack([np.sin(angles), np.cos(angles)]).round(12)
 
 
 def _calendar(seconds: Floats) -> sparse.csr_array:

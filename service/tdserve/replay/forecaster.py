@@ -7,6 +7,7 @@ learners run side by side and are blended with the baselines.
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,20 @@ from tdserve.replay.blend import Blend
 from tdserve.replay.features import Features, Rows, joined
 from tdserve.replay.log import Chunk
 
-TRACE_DECAY = 0.9
 OWN = ("recent", "level")
-# The groups of features of each learner. Until its groups are ready, a learner's record is that of OWN.
-FEATURE_SETS = (OWN, ("recent",), (*OWN, "inputs"), (*OWN, "day"), (*OWN, "week"), (*OWN, "inputs", "week"))
+LSTD = {"algorithm": "lstd", "trace_decay": 0.9}
+SPARSE = {"algorithm": "td-ist"}  # finds the few inputs that matter among many
+# Each learner's settings and groups of features. Until its groups are ready, its record is that of the first.
+LEARNERS: list[tuple[dict[str, Any], tuple[str, ...]]] = [
+    (LSTD, OWN),
+    (LSTD, ("recent",)),
+    (LSTD, (*OWN, "day")),
+    (LSTD, (*OWN, "week")),
+    (LSTD, (*OWN, "year")),
+    (LSTD, (*OWN, "inputs")),
+    (SPARSE, (*OWN, "numeric inputs")),
+    (LSTD, (*OWN, "inputs", "week")),
+]
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Forecasts:
 class Forecaster:
     def __init__(self, gamma: float) -> None:
         self._features = Features()
-        self._learners = {names: _RowLearner(gamma) for names in FEATURE_SETS}
+        self._learners = [(names, _RowLearner({**settings, "gamma": gamma})) for settings, names in LEARNERS]
         self._blend = Blend(gamma)
 
     def advance(self, chunk: Chunk) -> Forecasts:
@@ -45,7 +56,7 @@ class Forecaster:
         always = np.ones(len(target.changes), dtype=bool)
         learned: list[Floats] = []
         ready = [always] * len(baselines)
-        for names, learner in self._learners.items():
+        for names, learner in self._learners:
             if all(name in groups for name in names):
                 values = learner.advance(joined([groups[name] for name in names]), target.changes)
                 ready.append(reduce(np.logical_and, (groups[name].ready for name in names), always))
@@ -56,19 +67,17 @@ class Forecaster:
 
 
 class _RowLearner:
-    """LSTD(λ) over consecutive rows: each row is valued once the step into it is learned, and before the step out."""
+    """Learns from consecutive rows: each row is valued once the step into it is learned, and before the step out."""
 
-    def __init__(self, gamma: float) -> None:
-        self._gamma = gamma
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
         self._learner: Learner | None = None
         self._last_row: Rows | None = None
 
     def advance(self, rows: Rows, rewards: Floats) -> Floats:
         """Each row's value. `rewards` are those of the steps into the rows."""
         if self._learner is None:
-            self._learner = Learner(
-                algorithm="lstd", features=rows.shape[1], gamma=self._gamma, trace_decay=TRACE_DECAY
-            )
+            self._learner = Learner(features=rows.shape[1], **self._settings)
         else:
             self._learner.learn_many(phi=self._last_row, reward=rewards[:1], phi_next=rows[:1])
         self._last_row = rows[-1:]

@@ -47,13 +47,16 @@ def find_layout(head: list[str], target: str, separator: str | None) -> Layout:
         raise refusal("the file is empty")
     body = [row.cells for row in rows[len(rows) // 2 :] if any(map(is_value, row.cells))]
     if not body:
-        raise refusal(f"found no rows of numbers in the first {len(head)} lines; is this a CSV file with data in it?")
+        raise refusal(f"found no rows of numbers up to line {len(head)}; is this a CSV file with data in it?")
     width = Counter(map(len, body)).most_common(1)[0][0]
     value_columns = _value_columns(body, width)
 
     start = _find_start(rows, target, value_columns)
     preamble = [row.cells for row in rows[:start]]
-    names = _find_names(preamble, target, value_columns) or [""] * width
+    filled = [at for at, cell in enumerate(rows[start].cells) if cell]
+    names = _find_names(preamble, target, filled) or [""] * width
+    if len(names) == width - 1 == filled[-1] and head[rows[start].line - 1].startswith(f'"{rows[start].cells[0]}"'):
+        names = ["", *names]  # R quotes its row names and gives them no heading
     return Layout(separator, names, find_column(names, target, "--target"), preamble, rows[start], value_columns)
 
 
@@ -101,7 +104,8 @@ def _find_separator(head: list[str], target: str) -> str:
             # One column of decimal commas or of timestamps only seems to be cut.
             whole = [separator.join(cells) for cells in body]
             lone_name = any(len(cells) == 1 and _is_header(cells, target) for cells in rows)
-            return ONE_COLUMN if all(map(is_time, whole)) or (lone_name and all(map(readings, whole))) else separator
+            uncut = all(map(is_time, whole)) if separator == " " else lone_name and all(map(readings, whole))
+            return ONE_COLUMN if uncut else separator
     return ONE_COLUMN
 
 
@@ -141,14 +145,11 @@ def _is_data(cells: list[str], value_columns: list[int]) -> bool:
     return is_value(expected[0]) or 2 * sum(map(_is_label, expected)) < len(expected)
 
 
-def _find_names(preamble: list[list[str]], target: str, value_columns: list[int]) -> list[str]:
-    """Of the rows above the data, the one that names the target, or else the most columns."""
+def _find_names(preamble: list[list[str]], target: str, filled: list[int]) -> list[str]:
+    """Of the rows above the data, the one that names the target, or else one that spans the filled columns."""
     rows = preamble[::-1]
-    spanning = [
-        cells
-        for cells in rows
-        if len(cells) > max(value_columns, default=0) and all(cells[at] for at in value_columns[1:])
-    ]
+    # The first name may be blank, as above the row numbers that pandas and R write.
+    spanning = [cells for cells in rows if len(cells) > filled[-1] and all(cells[at] for at in filled[1:])]
     candidates = [cells for cells in rows if _is_header(cells, target)] or spanning
     return max(candidates, key=lambda cells: len(set(filter(_is_label, cells))), default=[])
 

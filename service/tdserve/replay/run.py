@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tdserve.replay.forecaster import Forecaster
 from tdserve.replay.log import Log
@@ -28,7 +29,8 @@ def replay_log(
     picture_format = plot_format(plot) if plot else ""
     label = log.layout.label(log.layout.target)
 
-    with ExitStack() as files:
+    # The solves are small: on a busy machine, threads that wait for each other make them many times slower.
+    with threadpool_limits(1, "blas"), ExitStack() as files:
         predictions = files.enter_context(whole_file(out)) if out else None
         picture = files.enter_context(whole_file(plot)) if plot else None
         forecaster, scorer = Forecaster(gamma), Scorer(gamma, files.enter_context(TemporaryFile()))
