@@ -1,0 +1,207 @@
+"""Stream what happens in a Gymnasium environment to a session."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from copy import deepcopy
+from functools import partial
+from typing import Any, Self, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import iterate
+from numpy.typing import NDArray
+
+from tdserve_client.session import Session
+
+Ratio = Callable[[Any, Any], SupportsFloat]
+ToRow = Callable[[Any], Any]
+
+
+class LearnValues(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """An environment that behaves as `env` does, while `session` learns the values of the policy that drives it.
+
+    `rho(obs, action)` is the target policy's probability of the action over the acting policy's. `features(obs)`
+    replaces the flattening of observations. A vector environment gets a `LearnVectorValues`.
+    """
+
+    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
+        return LearnVectorValues(env, *arguments, **options) if isinstance(env, VectorEnv) else super().__new__(cls)
+
+    def __init__(self, env: Any, session: Session, rho: Ratio | None = None, features: ToRow | None = None) -> None:
+        super().__init__(env)
+        self._to_row = _row_maker(env.observation_space, session, features)
+        self._recorder = _Recorder(session, self._to_row, rho)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._recorder.start(obs)
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self._recorder.act(action)
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._recorder.observe(obs, reward, terminated, truncated)
+        return obs, reward, terminated, truncated, info
+
+    def row(self, obs: Any) -> Any:
+        """What is sent for an observation, and so what `session.predict` takes."""
+        return self._to_row(obs)
+
+    def flush(self) -> None:
+        """Wait until every step so far is learned."""
+        self._recorder.flush()
+
+    def close(self) -> None:
+        """Flush, then close the stream and the environment."""
+        try:
+            self._recorder.close()
+        finally:
+            super().close()
+
+
+class LearnVectorValues(VectorWrapper[Any, Any, Any, Any, Any]):
+    """`LearnValues` for a vector environment. `rho` and `features` see one sub-environment's observation at a time."""
+
+    def __init__(self, env: Any, session: Session, rho: Ratio | None = None, features: ToRow | None = None) -> None:
+        super().__init__(env)
+        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._resets_in_same_step = mode is AutoresetMode.SAME_STEP
+        self._to_row = _row_maker(env.single_observation_space, session, features)
+        self._recorders = [_Recorder(session, self._to_row, rho) for _ in range(env.num_envs)]
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        chosen = (options or {}).get("reset_mask")  # read first: Gymnasium removes it from the options
+        batch, info = self.env.reset(seed=seed, options=options)
+        for number, obs in enumerate(iterate(self.observation_space, batch)):
+            if chosen is None or chosen[number]:
+                self._recorders[number].start(obs)
+        return batch, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        for recorder, action in zip(self._recorders, iterate(self.action_space, actions), strict=True):
+            recorder.act(action)
+        batch, rewards, terminated, truncated, info = self.env.step(actions)
+        for number, obs in enumerate(iterate(self.observation_space, batch)):
+            recorder, outcome = self._recorders[number], (rewards[number], terminated[number], truncated[number])
+            if self._resets_in_same_step and (terminated[number] or truncated[number]):
+                recorder.observe(info["final_obs"][number], *outcome)
+                recorder.start(obs)
+            else:
+                recorder.observe(obs, *outcome)
+        return batch, rewards, terminated, truncated, info
+
+    def row(self, obs: Any) -> Any:
+        """What is sent for one sub-environment's observation, and so what `session.predict` takes."""
+        return self._to_row(obs)
+
+    def flush(self) -> None:
+        """Wait until every step so far is learned."""
+        for recorder in self._recorders:
+            recorder.flush()
+
+    def close(self, **options: Any) -> None:
+        """Flush, then close the streams and the environment."""
+        with ExitStack() as closing:  # one refusal must not keep the other streams from flushing
+            closing.callback(super().close, **options)
+            for recorder in self._recorders:
+                closing.callback(recorder.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Recorder:
+    """Turns one environment's resets and steps into one stream's transitions.
+
+    The newest transition of a running episode is held until the next call, so that a reset can mark it truncated.
+    """
+
+    def __init__(self, session: Session, to_row: ToRow, rho: Ratio | None) -> None:
+        self._session = session
+        self._to_row = to_row
+        self._ratio = rho
+        self._closing = ExitStack()
+        self._stream: Any = None
+        self._row: Any = None  # None between episodes
+        self._obs: Any = None
+        self._rho = 1.0
+        self._held: Callable[..., object] | None = None
+        self._trace_is_open = False
+
+    def start(self, obs: Any) -> None:
+        self._row = None
+        if self._held is not None:
+            self._release(truncated=True)
+        elif self._trace_is_open:  # a flush has sent the last transition unmarked; a new stream has no trace
+            self.close()
+        self._trace_is_open = False
+        self._arrive(obs)
+
+    def act(self, action: Any) -> None:
+        self._release()
+        if self._ratio is not None and self._row is not None:
+            self._rho = float(self._ratio(self._obs, action))
+
+    def observe(self, obs: Any, reward: SupportsFloat, terminated: bool, truncated: bool) -> None:
+        row, self._row = self._row, None
+        if row is None:  # this step was an automatic reset, or came after the end
+            if not (terminated or truncated):
+                self.start(obs)
+            return
+        if not terminated:
+            self._arrive(obs)
+        if self._stream is None:
+            self._stream = self._closing.enter_context(self._session.stream())
+        self._held = partial(self._stream.send, row, float(reward), self._row, rho=self._rho)
+        self._trace_is_open = not (terminated or truncated)
+        if terminated or truncated:
+            self._row = None
+            self._release(terminated=bool(terminated), truncated=bool(truncated and not terminated))
+
+    def flush(self) -> None:
+        self._release()
+        if self._stream is not None:
+            self._stream.flush()
+
+    def close(self) -> None:
+        self._stream = None
+        with self._closing:
+            self._release()
+
+    def _arrive(self, obs: Any) -> None:
+        self._row = self._to_row(obs)
+        self._obs = None if self._ratio is None else deepcopy(obs)
+
+    def _release(self, **flags: bool) -> None:
+        send, self._held = self._held, None
+        if send is not None:
+            send(**flags)
+
+
+def _row_maker(space: spaces.Space[Any], session: Session, features: ToRow | None) -> ToRow:
+    """A function from an observation to a row that shares no memory with it, as environments reuse their buffers."""
+    if features is not None:
+        return lambda obs: deepcopy(features(obs))
+    if not space.is_np_flattenable:
+        raise TypeError(f"{type(space).__name__} observations have no fixed length: pass features=, a function of one")
+    config = session.describe()["config"]
+    if not config.get("encoder"):
+        return lambda obs: np.array(spaces.flatten(space, obs), np.float64)
+    return partial(_flatten, space, config.get("index_base", 0))
+
+
+def _flatten(space: spaces.Space[Any], index_base: int, obs: Any) -> NDArray[np.float64]:
+    """An observation's numbers in order. Discrete values count from `index_base`, as one_hot takes them."""
+    if isinstance(space, spaces.Tuple):
+        return np.concatenate([_flatten(part, index_base, value) for part, value in zip(space, obs, strict=True)])
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([_flatten(part, index_base, obs[key]) for key, part in space.items()])
+    values = np.array(obs, np.float64).ravel()
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        values += index_base - np.ravel(space.start).astype(np.float64)
+    return values
