@@ -35,7 +35,8 @@ class Learner:
 
     def learn(
         self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = 1.0, terminated: Any = False,
-        truncated: Any = False, gamma: Any = None, *, obs: Any = None, obs_next: Any = None, stream: str = DEFAULT_STREAM,
+        truncated: Any = False, gamma: Any = None, *, obs: Any = None, obs_next: Any = None,
+        stream: str = DEFAULT_STREAM,
     ) -> Reply:  # fmt: skip
         """Learn from one transition. Traces are kept apart for each `stream`."""
         transition: messages.Transition[Any] = messages.Transition(
@@ -46,7 +47,8 @@ class Learner:
 
     def learn_many(
         self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = None, terminated: Any = None,
-        truncated: Any = None, gamma: Any = None, *, obs: Any = None, obs_next: Any = None, stream: str = DEFAULT_STREAM,
+        truncated: Any = None, gamma: Any = None, *, obs: Any = None, obs_next: Any = None,
+        stream: str = DEFAULT_STREAM,
     ) -> Reply:  # fmt: skip
         """Learn from transitions in order, all or none. One number may stand for a column of rho, gamma or a flag."""
         rows = self._rows(phi, phi_next, obs, obs_next)
@@ -84,7 +86,11 @@ class Learner:
     def describe(self) -> dict[str, Any]:
         """`config`, `steps`, `episodes`, `nonzero`, `status` and `diagnostics`."""
         with self._lock:
-            return {"config": self.config, **reads.progress(self._model, reads.nonzero(self._model))}
+            model = self._model
+            return {
+                "config": self.config,
+                **diagnostics.progress(model.state["stats"], model.steps, reads.nonzero(model)),
+            }
 
     def history(self) -> dict[str, Any]:
         """The learning curve, as `points`."""
@@ -97,7 +103,7 @@ class Learner:
 
     @property
     def status(self) -> str:
-        return diagnostics.status(self._model.state, self._model.steps)
+        return diagnostics.status(self._model.state["stats"], self._model.steps)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -154,7 +160,7 @@ class Learner:
         return {field: row for field, row in rows.items() if row is not None}
 
     def _columns(self, reward: Any, rows: dict[str, Any], **optional: Any) -> Batch:
-        count = len(reward) if np.iterable(reward) else 1
+        count = np.size(reward) if any(value is not None for value in optional.values()) else 0
         given = {
             field: value if np.iterable(value) else np.broadcast_to(value, count)
             for field, value in optional.items()

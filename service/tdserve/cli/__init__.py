@@ -8,11 +8,13 @@ import typer
 from tdserve.cli.demo import demo
 from tdserve.cli.replay import replay
 from tdserve.cli.reproduce import reproduce
+from tdserve.cli.serve import serve
 from tdserve.cli.sessions import export, import_, sessions, weights
 from tdserve.cli.simulate import simulate
 from tdserve_client.errors import TdserveError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(serve)
 app.command()(demo)
 app.command()(simulate)
 app.command()(sessions)

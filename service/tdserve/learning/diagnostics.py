@@ -67,37 +67,37 @@ def freeze(state: State) -> None:
     state["earlier"].flags.writeable = state["recent"].flags.writeable = False
 
 
-def status(state: State, steps: int) -> str:
-    stats = state["stats"]
+def status(stats: Floats, steps: int) -> str:
     if steps == 0:
         return "new"
     return "diverged" if stats[IMPOSSIBLE] > 0.5 else "converged" if stats[SETTLED] else "learning"
 
 
-def episodes(state: State) -> int:
-    return int(state["stats"][EPISODES])
-
-
-def report(state: State, steps: int) -> dict[str, Any]:
-    stats = state["stats"]
-    curves = np.empty(len(CURVES))
-    _current_curves(stats, steps, curves)
-    return {
-        **_named(curves),
+def progress(stats: Floats, steps: int, nonzero: int) -> dict[str, Any]:
+    """All of a session's description but its name and settings."""
+    diagnostics = {
+        **_latest(stats, steps),
         "rho_mean": float(stats[RHO_SUM]) / steps if steps else None,
         "rho_max": float(stats[RHO_MAX]) if steps else None,
         "truncated": int(stats[TRUNCATIONS]),
         "clipped": int(stats[CLIPPED]),
     }
+    counts = {"steps": steps, "episodes": int(stats[EPISODES]), "nonzero": nonzero}
+    return {**counts, "status": status(stats, steps), "diagnostics": diagnostics}
 
 
 def history(state: State, steps: int) -> list[dict[str, Any]]:
     stride = _stride.py_func(steps)  # type: ignore[attr-defined]
     points = [{"steps": (n + 1) * stride, **_named(state["history"][n])} for n in range(steps // stride)]
     if steps % stride:
-        latest = report(state, steps)
-        points.append({"steps": steps, **{name: latest[name] for name in CURVES}})
+        points.append({"steps": steps, **_latest(state["stats"], steps)})
     return points
+
+
+def _latest(stats: Floats, steps: int) -> dict[str, float | None]:
+    curves = np.empty(len(CURVES))
+    _current_curves(stats, steps, curves)
+    return _named(curves)
 
 
 def _named(curves: Floats) -> dict[str, float | None]:

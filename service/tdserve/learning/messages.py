@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 
 from tdserve.learning import spellings
-from tdserve.learning.batch import OUTCOME_FIELDS, TERMINATED, Batch, Layout
+from tdserve.learning.batch import GAMMA, OUTCOME_FIELDS, REWARD, RHO, TERMINATED, TRUNCATED, Batch, Layout
 from tdserve.learning.rows import Rows
 from tdserve_client.errors import TdserveError
 
@@ -90,9 +90,10 @@ def from_columns(columns: Columns[Any], layout: Layout, naming: str = COLUMNS) -
         rewards = spellings.vector(columns.reward, "reward")
         count = len(rewards)
         outcomes = np.empty((len(OUTCOME_FIELDS), count))
-        for place, default in enumerate((rewards, 1.0, layout.gamma, 0.0, 0.0)):
+        outcomes[REWARD] = rewards
+        for place, default in ((RHO, 1.0), (GAMMA, layout.gamma), (TERMINATED, 0.0), (TRUNCATED, 0.0)):
             field = OUTCOME_FIELDS[place]
-            given = getattr(columns, field) if place else UNSET
+            given = getattr(columns, field)
             outcomes[place] = default if given is UNSET else spellings.column(given, field, count)
         terminated = outcomes[TERMINATED]
         rows = spellings.rows(phi, layout, layout.row_field, count)

@@ -11,7 +11,7 @@ from tdserve.learning.encoders import Encoder
 from tdserve.learning.jit import Floats
 from tdserve.learning.plan import Plan
 from tdserve.learning.rollback import Rollback
-from tdserve.learning.streams import FRESH, STREAM_BYTES, Carry, Streams
+from tdserve.learning.streams import FRESH, MAX_STREAMS, RESEND_WINDOW, STREAM_BYTES, Carry, Streams
 from tdserve_client.errors import TdserveError
 
 PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**20  # a long batch is encoded and learned in pieces of at most this size
@@ -90,10 +90,12 @@ class Model:
     def nbytes(self) -> int:
         return reserved_bytes(self.plan) + self.streams.nbytes
 
-    def growth(self, batch: Batch, stream: str) -> int:
-        """At most how much `nbytes` grows, digests aside, by learning this batch."""
+    def growth(self, batch: Batch, stream: str, numbered: int) -> int:
+        """At most how much `nbytes` grows by learning this batch, made of so many numbered messages."""
         plan, known = self.plan, self.streams.get(stream)
-        growth = STREAM_BYTES if known is None else 0
+        growth = STREAM_BYTES if known is None and len(self.streams) < MAX_STREAMS else 0
+        if numbered:
+            growth += 8 * min(numbered, RESEND_WINDOW - (len(known.digests) if known else 0))
         if plan.settings.trace_decay:
             room = plan.features - (len(known.carry.trace_values) if known else 0)
             growth += 12 * min(room, len(batch) * plan.encoder.active if plan.encoder else len(batch.phi.values))

@@ -38,6 +38,7 @@ class Plan:
 
         self._as_created = self._resolve(given)
         self.settings = self._resolve(self._with_changes()) if self.changes else self._as_created
+        self.config = self.settings.to_dict()
         self.method = registry.METHODS[self.settings.algorithm]
         self.theta0 = np.array(given.theta0 or (), np.float64)
         unit_scale = self.encoder.unit_scale if self.encoder else None
@@ -65,7 +66,10 @@ class Plan:
 
     def differences(self, other: "Plan") -> list[str]:
         """The settings in which two sessions were created differently, once defaults are filled in."""
-        return [name for name, value in self._as_created if value != getattr(other._as_created, name)]
+        ours, theirs = self._as_created.to_dict(), other._as_created.to_dict()
+        differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+        given = self.created.model_fields_set | other.created.model_fields_set
+        return [name for name in differing if name in given] or differing
 
     def new_state(self) -> State:
         state = {name: aligned_zeros(shape) for name, shape in self.shapes.items()}

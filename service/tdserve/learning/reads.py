@@ -47,16 +47,6 @@ def nonzero(model: Model) -> int:
     return int(np.count_nonzero(theta(model, fresh=False)))
 
 
-def progress(model: Model, nonzero: int) -> dict[str, Any]:
-    return {
-        "steps": model.steps,
-        "episodes": diagnostics.episodes(model.state),
-        "nonzero": nonzero,
-        "status": diagnostics.status(model.state, model.steps),
-        "diagnostics": diagnostics.report(model.state, model.steps),
-    }
-
-
 def history(model: Model) -> dict[str, Any]:
     return {"steps": model.steps, "points": diagnostics.history(model.state, model.steps)}
 

@@ -1,0 +1,75 @@
+"""Who may use the server: the token, and the checks that keep web pages on other sites away from it."""
+
+import hmac
+import ipaddress
+from functools import lru_cache
+
+from starlette.types import Scope
+
+from tdserve.api.options import Options
+from tdserve_client.errors import TdserveError
+
+OPEN_PATHS = frozenset({"/", "/healthz", "/docs", "/openapi.json"})  # with /static/, these hold no session's data
+BEARER = "bearer"  # the subprotocol beside which a browser's WebSocket offers the token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+def _host_name(authority: str) -> str:
+    """Without the port, and without the brackets of an IPv6 address."""
+    if authority.startswith("["):
+        return authority[1:].partition("]")[0].lower()
+    return (authority.partition(":")[0] if authority.count(":") == 1 else authority).lower()
+
+
+class Gate:
+    def __init__(self, options: Options) -> None:
+        self._token = options.token.encode() if options.token else None
+        self._hosts = {_host_name(host) for host in options.allow_hosts}
+        self.origins = [origin.lower().rstrip("/") for origin in options.allow_origins]
+        self._answers_to = lru_cache(maxsize=64)(self._is_allowed_host)
+
+    def check(self, scope: Scope) -> bool:
+        """Refuse the request, or say whether it comes from a page of a listed origin."""
+        host = origin = None
+        authorization = b""
+        for name, value in scope["headers"]:
+            if name == b"host":
+                host = value
+            elif name == b"origin":
+                origin = value.decode("latin-1").lower()
+            elif name == b"authorization":
+                authorization = value
+        # Without a token, a page could reach the server by pointing its own name at it. A browser always sends Host.
+        if self._token is None and host is not None and not self._answers_to(host):
+            raise TdserveError(403, "forbidden", "the server does not answer to this Host name; see --allow-host")
+        listed = origin is not None and (origin in self.origins or "*" in self.origins)
+        if origin is not None and not listed and origin.partition("://")[2] != (host or b" ").decode("latin-1").lower():
+            raise TdserveError(403, "forbidden", "requests from pages of this Origin are refused; see --allow-origin")
+        if self._token is not None and not self._is_authorized(scope, authorization, listed):
+            detail = "the token is wrong" if authorization else "send the server's token as Authorization: Bearer TOKEN"
+            raise TdserveError(401, "unauthorized", detail)
+        return listed
+
+    def _is_allowed_host(self, host: bytes) -> bool:
+        name = _host_name(host.decode("latin-1"))
+        return is_loopback(name) or name in self._hosts or "*" in self._hosts
+
+    def _is_authorized(self, scope: Scope, authorization: bytes, listed: bool) -> bool:
+        assert self._token is not None
+        scheme, _, token = authorization.partition(b" ")
+        if scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token):
+            return True
+        if scope["type"] == "websocket":
+            offered = scope["subprotocols"]
+            return BEARER in offered and any(
+                hmac.compare_digest(o.encode(errors="replace"), self._token) for o in offered
+            )
+        if scope["method"] == "OPTIONS":  # a browser's preflight carries no token, and reaches no route
+            return listed
+        return scope["path"] in OPEN_PATHS or scope["path"].startswith("/static/")

@@ -1,0 +1,103 @@
+"""The ASGI application: the access check, then the two learning routes, then FastAPI for everything else."""
+
+from functools import cache, partial
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import Receive, Scope, Send
+
+from tdserve.api import exchange, routes, schema
+from tdserve.api.access import Gate
+from tdserve.api.metrics import Metrics
+from tdserve.api.options import Options
+from tdserve.api.transitions import Transitions
+from tdserve.sessions.directory import Directory
+from tdserve.sessions.session import as_refusal
+from tdserve_client.errors import TdserveError
+
+DASHBOARD = Path(__file__).parent / "dashboard"
+SESSIONS = "/v1/sessions/"
+
+
+class App:
+    def __init__(self, directory: Directory, options: Options) -> None:
+        metrics = Metrics(directory)
+        self._gate = Gate(options)
+        self._transitions = Transitions(directory, options, metrics)
+        self._rest = _fastapi(directory, options, metrics)
+        self._for_listed_origins = CORSMiddleware(self._route, ["*"], ["*"], ["*"])  # the gate has checked the origin
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await (self._for_listed_origins if self._gate.check(scope) else self._route)(scope, receive, send)
+        except TdserveError as refusal:
+            prefix = "websocket." if scope["type"] == "websocket" else ""
+            await exchange.respond(send, refusal.status, refusal, prefix=prefix)
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        name, _, route = path[len(SESSIONS) :].partition("/") if path.startswith(SESSIONS) else ("", "", "")
+        if scope["type"] == "websocket":
+            if route != "stream":
+                raise TdserveError(404, "not_found", "the WebSocket is at /v1/sessions/NAME/stream")
+            await self._transitions.stream(name, scope, receive, send)
+        elif route == "transitions" and scope["method"] == "POST":
+            await self._transitions.post(name, scope, receive, send)
+        elif route == "transitions":
+            await _refuse(Request(scope), HTTPException(405, headers={"Allow": "POST"}))(scope, receive, send)
+        else:
+            await self._rest(scope, receive, send)
+
+
+def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAPI:
+    app = FastAPI(title="tdserve", redoc_url=None, swagger_ui_oauth2_redirect_url=None)
+    app.state.directory, app.state.options = directory, options
+    app.openapi = cache(partial(schema.describe, app))  # type: ignore[method-assign]
+
+    async def handle(request: Request, error: Exception) -> Response:
+        return _refuse(request, error)
+
+    for kind in (TdserveError, RequestValidationError, HTTPException, MemoryError):
+        app.add_exception_handler(kind, handle)
+    app.include_router(routes.router)
+    app.mount("/static", StaticFiles(directory=DASHBOARD))
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        """Answers once the server is ready."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def read_metrics() -> Response:
+        """For Prometheus."""
+        return Response(metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/", include_in_schema=False)
+    async def dashboard() -> Response:
+        policy = "default-src 'self'; frame-ancestors 'none'"
+        return FileResponse(DASHBOARD / "index.html", headers={"content-security-policy": policy})
+
+    return app
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    """Every error in the one short form. FastAPI's own would echo the request."""
+    headers = None
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        field = str(first["loc"][-1])
+        error = TdserveError(422, "bad_parameter", f"{field} {first['msg'].removeprefix('Input ')}", field)
+    elif isinstance(error, HTTPException):
+        headers, wrong_method = error.headers, error.status_code == 405
+        cause = f"this route does not take {request.method}" if wrong_method else "there is no such route"
+        error = TdserveError(error.status_code, "bad_method" if wrong_method else "not_found", f"{cause}; see /docs")
+    refusal = error if isinstance(error, TdserveError) else as_refusal(error)
+    assert isinstance(refusal, TdserveError)
+    binary, _ = exchange.describe_body(request.scope)
+    return Response(exchange.ENCODERS[binary](refusal), refusal.status, headers, exchange.MEDIA_TYPES[binary].decode())

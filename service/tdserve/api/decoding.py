@@ -1,0 +1,150 @@
+"""Bytes to messages. What cannot be decoded is refused by field or by byte, with a hint at the likely cause."""
+
+import codecs
+import re
+from typing import Any, Generic
+
+import msgspec
+import xxhash
+from msgspec import UNSET, Struct, UnsetType
+
+from tdserve.learning import messages
+from tdserve.learning.messages import Columns, Numbers, Raw, Sparse, States, Transition
+from tdserve.learning.settings import unknown_field
+from tdserve.learning.streams import DEFAULT_STREAM, check_stream_name
+from tdserve.sessions.sitting import Message
+from tdserve_client.errors import TdserveError
+
+
+class Envelope(Transition[Raw], Generic[Raw]):
+    """One transition, or several under `transitions` or `columns`. `stream` and `seq` make resending safe."""
+
+    transitions: list[Transition[Raw]] | Transition[Raw] | UnsetType = UNSET
+    columns: Columns[Raw] | UnsetType = UNSET
+    stream: str | tuple[str] = DEFAULT_STREAM
+    seq: int | float | tuple[int | float] | UnsetType = UNSET
+
+
+class Query(Struct, Generic[Raw], forbid_unknown_fields=True):
+    """One row to predict for, or several under `columns`."""
+
+    phi: Numbers | Sparse[Raw] | Raw | UnsetType = UNSET
+    obs: Numbers | Raw | UnsetType = UNSET
+    columns: States[Raw] | UnsetType = UNSET
+
+
+JsonMessage = Envelope[float] | list[Transition[float]]
+# Each pair is indexed by whether the body is MessagePack.
+_MESSAGES = (
+    msgspec.json.Decoder(JsonMessage),
+    msgspec.msgpack.Decoder(Envelope[memoryview] | list[Transition[memoryview]]),
+)
+_QUERIES = msgspec.json.Decoder(Query[float]), msgspec.msgpack.Decoder(Query[memoryview])
+_ANYTHING = msgspec.json.Decoder(), msgspec.msgpack.Decoder()
+
+
+def decode_message(body: bytes, binary: bool) -> Message:
+    """A refusal is the message's content, so that it is answered in its turn."""
+    try:
+        decoded = _decode(_MESSAGES, body, binary)
+        if type(decoded) is list:
+            return Message(decoded, messages.SEVERAL, DEFAULT_STREAM)
+        if decoded.transitions is UNSET and decoded.columns is UNSET:
+            message = Message((decoded,), messages.ONE, decoded.stream)
+        else:
+            message = _several(decoded)
+        if message.stream is not DEFAULT_STREAM:
+            message.stream = decoded.stream[0] if type(decoded.stream) is tuple else decoded.stream
+            check_stream_name(message.stream)
+        if decoded.seq is not UNSET:
+            message.seq, message.digest = _seq(decoded.seq), xxhash.xxh3_64_intdigest(body)
+        return message
+    except TdserveError as refusal:
+        return Message(refusal, "", DEFAULT_STREAM)
+
+
+def decode_query(body: bytes, binary: bool) -> Query[Any]:
+    query: Query[Any] = _decode(_QUERIES, body, binary)
+    if query.columns is not UNSET and (query.phi is not UNSET or query.obs is not UNSET):
+        raise TdserveError(422, "mixed_forms", "send either one row or columns, not both", "columns")
+    return query
+
+
+def decode_settings(body: bytes, binary: bool) -> Any:
+    return _decode(_ANYTHING, body, binary)
+
+
+def _several(envelope: Envelope[Any]) -> Message:
+    form = "columns" if envelope.transitions is UNSET else "transitions"
+    for field in (*Transition.__struct_fields__, "columns"):
+        if field != form and getattr(envelope, field) is not UNSET:
+            raise TdserveError(422, "mixed_forms", f"{field} cannot stand beside {form}; put it inside", field)
+    content = getattr(envelope, form)
+    return Message([content] if isinstance(content, Transition) else content, messages.SEVERAL, envelope.stream)  # type: ignore[arg-type]
+
+
+def _seq(given: Any) -> int:
+    seq = given[0] if type(given) is tuple else given
+    if not (0 <= seq <= 2**53 and seq == int(seq)):
+        raise TdserveError(422, "out_of_range", "seq must be a whole number, from 0", "seq")
+    return int(seq)
+
+
+def _decode(decoders: tuple[Any, Any], body: bytes, binary: bool) -> Any:
+    text = body if binary else body.removeprefix(codecs.BOM_UTF8)
+    try:
+        return decoders[binary].decode(text)
+    except msgspec.ValidationError as invalid:
+        raise _refuse_field(str(invalid), decoders is _QUERIES) from None
+    except (msgspec.DecodeError, UnicodeError, TypeError) as malformed:
+        raise _refuse_bytes(str(malformed), text, binary, len(body) - len(text)) from None
+    except RecursionError:
+        raise TdserveError(422, "malformed", "the body is nested too deeply") from None
+
+
+def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
+    cause, located, path = complaint.rpartition(" - at `$")
+    if not located:
+        cause, path = complaint, ""
+    path = path.rstrip("`").removeprefix(".")[:100]
+    path = f"transitions{path}" if path.startswith("[") else path
+    if cause.startswith("Object contains unknown field `"):
+        return unknown_field(cause.partition("`")[2].removesuffix("`"), _fields_at(path, is_query), path)
+    if cause.startswith("Object missing required field `indices`"):
+        return TdserveError(422, "missing_field", "a sparse row needs indices", f"{path}.indices")
+    if "out of range" in cause:
+        return TdserveError(422, "out_of_range", "a number's size is at most 1e50", path or None)
+    found = cause.rpartition("got `")[2].rstrip("`")
+    what = {"str": "text", "bool": "true or false", "array": "a list", "object": "an object", "null": "null"}
+    hint = {"str": "; write numbers without quotes", "null": "; NaN and infinity are often written so"}
+    detail = f"{path or 'the body'} cannot be {what.get(found, 'of this type')}{hint.get(found, '') if path else ''}"
+    return TdserveError(422, "wrong_type", detail, path or None)
+
+
+def _fields_at(path: str, is_query: bool) -> tuple[str, ...]:
+    if "phi" in path:
+        return Sparse.__struct_fields__
+    if is_query:
+        return (States if path else Query).__struct_fields__
+    return (Transition if path else Envelope).__struct_fields__
+
+
+def _refuse_bytes(complaint: str, body: bytes, binary: bool, skipped: int) -> TdserveError:
+    located = re.search(r"\(byte (\d+)\)", complaint)
+    byte = int(located[1]) if located else len(body)
+    start, around = bytes(body[:64]), bytes(body[max(0, byte - 4) : byte + 4]).lower()
+    cause = complaint.rpartition(": ")[2].partition(" (byte")[0][:80].lower()
+    if not body:
+        cause = "it is empty"
+    elif binary:
+        cause += "; it looks like JSON, which must not be sent as MessagePack" if start[:1] in b"{[" else ""
+    elif re.match(rb"%(7B|5B|22)|[\w.%\[\]]+=", start, re.IGNORECASE):
+        cause = "it looks URL-encoded; send the JSON text itself as the body"
+    elif 0x80 <= start[0] <= 0x9F:
+        cause = "it looks like MessagePack, which needs Content-Type: application/msgpack, or a binary frame"
+    elif b"nan" in around or b"inf" in around:
+        cause = "NaN and infinity are not allowed"
+    where = f" at byte {byte + skipped}" if located or "truncated" in cause else ""
+    return TdserveError(
+        422, "malformed", f"the body is not valid {'MessagePack' if binary else 'JSON'}{where}: {cause}"
+    )

@@ -1,0 +1,192 @@
+"""The routes that manage and read sessions."""
+
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from msgspec import UNSET
+
+from tdserve import snapshot
+from tdserve.api import decoding, exchange, schema
+from tdserve.api.options import Options
+from tdserve.learning import messages, reads
+from tdserve.learning.algorithms.registry import catalogue
+from tdserve.learning.model import Model
+from tdserve.learning.plan import Plan
+from tdserve.sessions import workers
+from tdserve.sessions.directory import NAME_PATTERN, Directory
+from tdserve.sessions.session import Session
+from tdserve_client.errors import TdserveError
+
+router = APIRouter(prefix="/v1", responses=schema.REFUSALS)
+Name = Annotated[str, Path(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"}, openapi_examples=schema.NAME_EXAMPLES)]
+ENCODING_WORK = 1000  # of writing or reading a number as text, in multiply-adds
+_FILE_CHUNK = 2**20
+
+
+@router.get("/algorithms")
+async def list_algorithms() -> Response:
+    """Each algorithm with its settings and their defaults, its cost and its citation."""
+    return _reply({"algorithms": catalogue()})
+
+
+@router.get("/sessions")
+async def list_sessions(
+    request: Request,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+    after: Annotated[str, Query(pattern=f"^({NAME_PATTERN})?$", description="The last page's `next`.")] = "",
+) -> Response:
+    """Sessions in name order. `next` is null on the last page."""
+    directory: Directory = request.app.state.directory
+    return _reply(await directory.page(after, limit))
+
+
+@router.put("/sessions/{name}", status_code=201, openapi_extra=schema.SETTINGS, responses=schema.JOINED)
+async def create_session(request: Request, name: Name) -> Response:
+    """Create a session. With the settings that it was created with, join it (200); with others, 409."""
+    session, (body, binary) = _session(request, name), await _body(request)
+    plan = await workers.decode(8 * len(body), lambda: Plan(decoding.decode_settings(body, binary)))
+    created, description = await session.create(plan)
+    return _reply(description, binary, 201 if created else 200)
+
+
+@router.get("/sessions/{name}")
+async def describe_session(request: Request, name: Name) -> Response:
+    """Its resolved settings, progress, status and diagnostics."""
+    return _reply(await _session(request, name).describe())
+
+
+@router.patch("/sessions/{name}", openapi_extra=schema.CHANGES)
+async def change_session(request: Request, name: Name) -> Response:
+    """Change `alpha`, `beta` or `eta` from the next transition on."""
+    session, (body, binary) = _session(request, name), await _body(request)
+    changes = await workers.decode(len(body), decoding.decode_settings, body, binary)
+    return _reply(await session.change(changes), binary)
+
+
+@router.delete("/sessions/{name}", status_code=204)
+async def delete_session(request: Request, name: Name) -> Response:
+    """Delete it, and close its sockets."""
+    await _session(request, name).delete()
+    return Response(status_code=204)
+
+
+@router.post("/sessions/{name}/reset")
+async def reset_session(request: Request, name: Name) -> Response:
+    """Forget what was learned. Streams keep their sequence numbers."""
+    return _reply(await _session(request, name).reset())
+
+
+@router.get("/sessions/{name}/weights")
+async def read_weights(
+    request: Request,
+    name: Name,
+    top: Annotated[int | None, Query(ge=0, description="Only so many, the largest in size first.")] = None,
+    min_abs: Annotated[float, Query(ge=0, allow_inf_nan=False, description="Only those of at least this size.")] = 0,
+    dense: Annotated[bool, Query(description="`theta`, in place of `indices` and `values`.")] = False,
+) -> Response:
+    """The non-zero weights, in index order."""
+
+    def view(model: Model) -> dict[str, Any]:
+        weights = reads.weights(model, top, min_abs)
+        shown: dict[str, Any] = {"steps": weights.steps, "features": weights.features, "nonzero": weights.nonzero}
+        shown |= {"theta": weights.to_dense()} if dense else {"indices": weights.indices, "values": weights.values}
+        if weights.names is not None:
+            shown["names"] = model.plan.names(range(weights.features)) if dense else weights.names
+        return shown | ({"index_base": 1} if weights.index_base else {})
+
+    return await _read(request, name, view, lambda model: model.solve_work() + ENCODING_WORK * model.plan.features)
+
+
+@router.get("/sessions/{name}/state")
+async def read_state(request: Request, name: Name) -> Response:
+    """`theta` and the algorithm's own arrays, in the papers' names and signs."""
+    return await _read(request, name, reads.state, lambda m: m.solve_work() + ENCODING_WORK * m.plan.state_bytes / 8)
+
+
+@router.get("/sessions/{name}/history")
+async def read_history(request: Request, name: Name) -> Response:
+    """The learning curve, in at most 128 points."""
+    return await _read(request, name, reads.history, lambda _: 0)
+
+
+@router.post("/sessions/{name}/predict", openapi_extra=schema.QUERY)
+async def predict(
+    request: Request,
+    name: Name,
+    fresh: Annotated[bool, Query(description="If false, use the last rebuild's weights and never solve.")] = True,
+) -> Response:
+    """The value of one row, or the values of several."""
+    body, binary = await _body(request)
+    query = await workers.decode(len(body), decoding.decode_query, body, binary)
+
+    def view(model: Model) -> dict[str, Any]:
+        layout = model.plan.layout
+        if query.columns is UNSET:
+            rows = messages.from_state(query, layout, several=False)
+            return {"value": reads.predict(model, rows, layout.row_field, fresh).item()}
+        rows = messages.from_state(query.columns, layout, several=True)
+        return {"values": reads.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
+
+    def work(model: Model) -> float:
+        encoder = model.plan.encoder
+        rows = 1 if query.columns is UNSET else len(body) / 2
+        return fresh * model.solve_work() + 100 * len(body) + (100 * rows * encoder.active if encoder else 0)
+
+    return await _read(request, name, view, work, binary)
+
+
+@router.get("/sessions/{name}/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)
+async def export_snapshot(request: Request, name: Name) -> Response:
+    """The whole session as an .npz file."""
+    file = io.BytesIO()
+    await _session(request, name).read(partial(snapshot.write, file=file), lambda model: 20 * model.nbytes)
+    content = file.getbuffer()
+
+    def pieces() -> Iterator[bytes]:
+        return (bytes(content[start : start + _FILE_CHUNK]) for start in range(0, len(content), _FILE_CHUNK))
+
+    headers = {"content-length": str(len(content)), "content-disposition": f'attachment; filename="{name}.npz"'}
+    return StreamingResponse(pieces(), headers=headers, media_type="application/octet-stream")
+
+
+@router.put("/sessions/{name}/snapshot", status_code=201, openapi_extra=schema.SNAPSHOT_IN)
+async def import_snapshot(request: Request, name: Name, replace: bool = False) -> Response:
+    """Create a session from a snapshot; over an existing one only with `replace`."""
+    session, limit = _session(request, name), request.app.state.options.max_memory
+    too_large = TdserveError(507, "out_of_memory", "the snapshot is larger than --max-memory")
+    if (exchange.describe_body(request.scope)[1] or 0) > limit:
+        raise too_large
+    try:
+        with SpooledTemporaryFile(exchange.LARGE_BODY) as file:
+            async for chunk in exchange.chunks(request.receive, limit, too_large):
+                file.write(chunk)
+            opened = await workers.decode(workers.LONG_BODY, snapshot.Snapshot, file, limit)
+            return _reply(await session.restore(opened.plan, opened.nbytes, opened.load, replace), status=201)
+    except OSError as error:
+        raise TdserveError(503, "unavailable", f"the snapshot cannot be taken in: {error.strerror}") from None
+
+
+def _session(request: Request, name: str) -> Session:
+    directory: Directory = request.app.state.directory
+    return directory[name]
+
+
+async def _body(request: Request) -> tuple[bytes, bool]:
+    options: Options = request.app.state.options
+    binary, length = exchange.describe_body(request.scope)
+    return await exchange.read_body(request.receive, options, binary, length), binary
+
+
+async def _read(
+    request: Request, name: str, view: Callable[[Model], Any], work: Callable[[Model], float], binary: bool = False
+) -> Response:
+    return await _session(request, name).read(lambda model: _reply(view(model), binary), work)
+
+
+def _reply(content: Any, binary: bool = False, status: int = 200) -> Response:
+    return Response(exchange.ENCODERS[binary](content), status, media_type=exchange.MEDIA_TYPES[binary].decode())

@@ -1,0 +1,1 @@
+"""Named learners: the order of their work, streams and sequence numbers, limits, and keeping them stored."""

@@ -1,0 +1,146 @@
+"""One sitting of a session: the messages that have arrived are learned in order, to be stored by one commit."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tdserve.learning import messages
+from tdserve.learning.batch import Batch, Layout
+from tdserve.learning.model import Model
+from tdserve.sessions import workers
+from tdserve.sessions.limits import Limits
+from tdserve.store.records import Lesson
+from tdserve_client.errors import TdserveError
+from tdserve_client.results import Reply
+
+Answer = Reply | TdserveError
+Body = tuple[bytes, bool]  # a message's bytes, and whether they are MessagePack
+HOLD_SECONDS = 0.005  # the longest that short pieces of work may keep the event loop in a row
+
+
+@dataclass(slots=True)
+class Message:
+    """A decoded message. `digest` identifies its bytes if it has a `seq`."""
+
+    content: Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | TdserveError
+    naming: str
+    stream: str
+    seq: int | None = None
+    digest: int = 0
+
+
+Decoder = Callable[[bytes, bool], Message]
+
+
+class Sitting:
+    def __init__(self, name: str, model: Model, limits: Limits) -> None:
+        self._name, self._model, self._limits = name, model, limits
+        self.answers: list[Answer] = []
+        self.lessons: list[Lesson] = []
+        self.seconds = 0.0  # spent on learning
+
+    async def run(self, bodies: Sequence[Body], decode: Decoder) -> None:
+        layout, arrived = self._model.plan.layout, []
+        for body, binary in bodies:
+            if len(body) < workers.LONG_BODY:
+                arrived.append(decode(body, binary))
+            else:
+                arrived.append(await workers.decode(len(body), _decode_long, decode, body, binary, layout))
+        start, alone_until, resumed = 0, 0, time.perf_counter()
+        while start < len(arrived):
+            stop = start + 1
+            try:
+                if self._is_duplicate(arrived[start]):
+                    self.answers.append(Reply(0, self._model.steps, duplicate=True))
+                else:
+                    if start >= alone_until and stop < len(arrived):
+                        stop = self._end_of_run(arrived, start)
+                    await self._learn(arrived[start:stop])
+            except TdserveError as refusal:
+                if stop > start + 1:  # nothing was learned: go through the run one by one, to refuse only the faulty
+                    alone_until = stop
+                    continue
+                self.answers.append(refusal.with_traceback(None))
+            start = stop
+            if start < len(arrived) and time.perf_counter() > resumed + HOLD_SECONDS:
+                await asyncio.sleep(0)
+                resumed = time.perf_counter()
+
+    def _next_seq(self, stream: str) -> int:
+        known = self._model.streams.get(stream)
+        return known.next_seq if known else 0
+
+    def _is_duplicate(self, message: Message) -> bool:
+        """Raises unless the message is unnumbered, the stream's next, or one of its last sent again."""
+        if message.seq is None or message.seq == (expected := self._next_seq(message.stream)):
+            return False
+        known, back = self._model.streams.get(message.stream), expected - message.seq
+        if known and 0 < back <= len(known.digests):
+            if known.digests[-back] == message.digest:
+                return True
+            cause = "was used for other data (a restarted sender needs a new stream name)"
+        elif known:
+            cause = "is too old to recognise" if back > 0 else "is ahead of its stream"
+        else:
+            cause = "is of a stream that is new or has been forgotten"
+        raise TdserveError(409, "sequence", f"seq {message.seq} {cause}; the next is {expected}", "seq", expected)
+
+    def _end_of_run(self, arrived: list[Message], start: int) -> int:
+        """Lists of transitions that follow one another in one stream are learned as one batch."""
+        stream = arrived[start].stream
+        expected = self._next_seq(stream)
+        for stop in range(start, len(arrived)):
+            message = arrived[stop]
+            if message.stream != stream or type(message.content) not in (tuple, list):
+                return max(stop, start + 1)
+            if message.seq is not None:
+                if message.seq != expected:
+                    return stop
+                expected += 1
+        return len(arrived)
+
+    async def _learn(self, run: list[Message]) -> None:
+        model, stream, layout = self._model, run[0].stream, self._model.plan.layout
+        if len(run) == 1:
+            batch = _to_batch(run[0], layout)
+            counts = [len(batch)]
+        else:
+            lists: list[Any] = [message.content for message in run]
+            batch = messages.from_transitions([one for listed in lists for one in listed], layout, messages.SEVERAL)
+            counts = list(map(len, lists))
+        digests = [message.digest for message in run if message.seq is not None]
+        if growth := model.growth(batch, stream, len(digests)):
+            self._limits.claim(self._name, model.nbytes + growth)
+        steps, started = model.steps, time.perf_counter()
+        predictions = await workers.compute(model.work(batch, stream), model.learn, batch, stream, digests)
+        self.seconds += time.perf_counter() - started
+        self.lessons.append(Lesson(stream, digests, batch))
+        done, item = 0, predictions.item
+        for count in counts:
+            done += count
+            last = (item(2 * done - 2), item(2 * done - 1)) if count else ()
+            self.answers.append(Reply(count, steps + done, *last))
+
+
+def _to_batch(message: Message, layout: Layout) -> Batch:
+    content = message.content
+    if isinstance(content, tuple | list):
+        return messages.from_transitions(content, layout, message.naming)
+    if isinstance(content, messages.Columns):
+        return messages.from_columns(content, layout)
+    if isinstance(content, Batch):
+        return content
+    assert isinstance(content, TdserveError)
+    raise content
+
+
+def _decode_long(decode: Decoder, body: bytes, binary: bool, layout: Layout) -> Message:
+    """Go all the way to a batch, so that the swollen form is gone before the next long message is decoded."""
+    message = decode(body, binary)
+    try:
+        message.content = _to_batch(message, layout)
+    except TdserveError as refusal:
+        message.content = TdserveError(**refusal.to_dict())  # without the frames that hold that form
+    return message

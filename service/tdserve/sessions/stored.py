@@ -1,0 +1,105 @@
+"""A model together with its place in the store: what to write after each change, and when to start afresh."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from tdserve.learning import diagnostics, reads
+from tdserve.learning.model import Model
+from tdserve.sessions.workers import compute
+from tdserve.store import records
+from tdserve.store.store import Store
+from tdserve.store.tables import Lease
+
+JOURNAL_BYTES, JOURNAL_CHECKPOINTS = 2**18, 4  # a journal may grow to the larger: these bytes, or so many checkpoints
+REPLAY_SECONDS = 0.5  # and until replay would take this much longer than writing a checkpoint
+RECORD_SECONDS, BYTE_SECONDS = 15e-6, 3e-9  # what replaying a record and writing a byte are taken to cost
+QUICK_COUNT = 4096  # up to so many features, counting the non-zero weights costs less than a shared commit
+
+
+class Progress(NamedTuple):
+    """A session as of its last commit. Listings read this, and so never wait for a busy session."""
+
+    steps: int
+    nonzero: int
+    stats: bytes
+
+    def to_dict(self) -> dict[str, Any]:
+        return diagnostics.progress(np.frombuffer(self.stats), self.steps, self.nonzero)
+
+
+class Stored:
+    """After any method here fails, the model may be ahead of the store and must be dropped."""
+
+    def __init__(self, store: Store, lease: Lease, model: Model) -> None:
+        self._store, self.lease, self.model = store, lease, model
+        self._journal_bytes, self._replay_seconds = 0, 0.0
+        self._nonzero, self._counted_steps, self._counted_at = 0, -1, 0.0
+        self.progress, self.config = self._current_progress(), model.plan.config
+
+    @classmethod
+    async def load(cls, store: Store, lease: Lease) -> Self:
+        stored = await store.read(lease)
+        started = time.perf_counter()
+        is_short = len(stored) <= 8 and lease.memory < 2**17
+        self = cls(store, lease, await compute(0 if is_short else np.inf, records.replay, stored))
+        if len(stored) > 1:
+            self._journal_bytes, self._replay_seconds = sum(map(len, stored[1:])), time.perf_counter() - started
+        return self
+
+    @property
+    def has_journal(self) -> bool:
+        return self._journal_bytes > 0
+
+    def describe(self) -> dict[str, Any]:
+        return {"config": self.config, **self.progress.to_dict()}
+
+    async def append(self, lessons: Sequence[records.Lesson], seconds: float) -> None:
+        """Store what was just learned, which took so long."""
+        store, model = self._store, self.model
+        if store.durable:
+            state_bytes, batch_bytes = model.plan.state_bytes, sum([lesson.batch.nbytes for lesson in lessons])
+            self._journal_bytes += min(state_bytes, batch_bytes) + 100 * len(lessons)
+            self._replay_seconds += RECORD_SECONDS * len(lessons) + (seconds if batch_bytes <= state_bytes else 0)
+            checkpoint_bytes = state_bytes + model.streams.nbytes
+            if (
+                self._journal_bytes > max(JOURNAL_BYTES, JOURNAL_CHECKPOINTS * checkpoint_bytes)
+                or self._replay_seconds > REPLAY_SECONDS + BYTE_SECONDS * checkpoint_bytes
+            ):
+                return await self.checkpoint()
+            record = records.batches(lessons) if batch_bytes <= state_bytes else records.outcome(model, lessons)
+            await store.append(self.lease, record, await self._for_listings() if store.shared else None)
+        self.progress = self._current_progress()
+
+    async def checkpoint(self) -> None:
+        store, model = self._store, self.model
+        record = await compute(4 * model.nbytes, records.checkpoint, model) if store.durable else b""
+        self._counted_steps, self._counted_at = -1, 0.0
+        config = msgspec.json.encode(model.plan.config) if store.shared else None
+        await store.checkpoint(
+            self.lease, record, model.nbytes, config, await self._for_listings() if store.shared else None
+        )
+        self._journal_bytes, self._replay_seconds = 0, 0.0
+        self.progress, self.config = self._current_progress(), model.plan.config
+
+    async def count_nonzero(self) -> None:
+        """Bring `progress.nonzero` up to date. That costs O(k), so it is not done for each message."""
+        await self._count()
+        self.progress = self._current_progress()
+
+    async def _count(self) -> None:
+        model = self.model
+        if self._counted_steps != model.steps:
+            self._nonzero = await compute(100 * model.plan.features, reads.nonzero, model)
+            self._counted_steps, self._counted_at = model.steps, time.monotonic()
+
+    async def _for_listings(self) -> bytes:
+        if self.model.plan.features <= QUICK_COUNT or time.monotonic() > self._counted_at + 1:
+            await self._count()
+        return msgspec.msgpack.encode(self._current_progress())
+
+    def _current_progress(self) -> Progress:
+        return Progress(self.model.steps, self._nonzero, self.model.state["stats"].tobytes())

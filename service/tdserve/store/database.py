@@ -1,0 +1,63 @@
+"""What the store needs of a database, and the tables that it keeps there."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import xxhash
+
+FORMAT = 1
+
+# A session's records are cut into pieces, keyed by its id, a side (0 or 1) and a position. The current side starts
+# with a checkpoint; the next checkpoint is written on the other one. `side` is null until the first one is whole.
+SCHEMA = (
+    """CREATE TABLE tdserve_sessions (
+        id {serial}, name {name} NOT NULL UNIQUE, epoch BIGINT NOT NULL, side INTEGER,
+        memory BIGINT NOT NULL DEFAULT 0, progress {blob}, config {blob})""",
+    """CREATE TABLE tdserve_pieces (
+        key {key} PRIMARY KEY, more INTEGER NOT NULL, checksum BIGINT NOT NULL, data {blob} NOT NULL)""",
+)
+
+
+class StoreError(Exception):
+    """The store cannot be used just now. The message is fit to show to a client."""
+
+
+class UnusableStoreError(Exception):
+    """The store cannot be opened, and has not been changed."""
+
+
+class Database(ABC):
+    """One connection, used by one thread at a time. Statements mark parameters with `?`."""
+
+    shared = False  # whether other nodes use it too
+    quick = False  # whether a small commit takes microseconds, and so belongs on the event loop
+    durable = True
+    errors: tuple[type[Exception], ...] = ()
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Iterable[Any]:
+        """Run a statement, as a transaction of its own unless within `transaction`, and return its rows."""
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> str:
+        """The cause of one of `errors`, without anything that a client should not see."""
+
+    def sync(self) -> None:  # noqa: B027
+        """Put what was committed beyond a power cut. Safe to call from another thread."""
+
+
+def checksum(key: int, more: int, data: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(data, 2 * key + more) >> 1
+
+
+def check_format(found: int, where: str) -> None:
+    if found != FORMAT:
+        raise UnusableStoreError(f"{where} has format {found}, and this tdserve reads format {FORMAT}: upgrade it")

@@ -1,0 +1,101 @@
+"""The embedded store: one file, which one server holds."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from tdserve.store.database import FORMAT, SCHEMA, Database, UnusableStoreError, check_format, checksum
+
+APPLICATION_ID = int.from_bytes(b"tdsv")
+LOG_BYTES = 4 * 2**20 + 2**18  # a little over where SQLite folds the write-ahead log into the file
+_TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "name": "TEXT", "blob": "BLOB", "key": "INTEGER"}
+
+
+class Sqlite(Database):
+    errors = (sqlite3.Error,)
+
+    def __init__(self, path: Path | None, sync_always: bool) -> None:
+        """Without a path, only the sessions' names are kept, in memory."""
+        self.durable, self.quick = path is not None, path is None or not sync_always
+        self._log: int | None = None
+        try:
+            is_new = path is None or _inspect(path)
+            self._connection = sqlite3.connect(path or ":memory:", 0, isolation_level=None, check_same_thread=False)
+            for pragma in (
+                "locking_mode = EXCLUSIVE",
+                "journal_mode = WAL",
+                f"synchronous = {'FULL' if sync_always else 'NORMAL'}",
+                f"journal_size_limit = {LOG_BYTES}",
+                "secure_delete = OFF",
+            ):
+                self.execute(f"PRAGMA {pragma}")
+            with self.transaction():  # which takes the lock for good
+                if is_new:
+                    self._create()
+            if path:
+                self._log = os.open(f"{path.resolve()}-wal", os.O_RDWR)  # the lock is on the other file
+        except sqlite3.Error as error:
+            raise UnusableStoreError(_refusal(path, error)) from None
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Iterable[Any]:
+        return self._connection.execute(sql, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._connection.execute("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    def sync(self) -> None:
+        if self._log is not None:
+            os.fsync(self._log)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def explain(self, error: Exception) -> str:
+        return f"{error}; is the disk full?" if "I/O" in str(error) else str(error)
+
+    def _create(self) -> None:
+        for statement in SCHEMA:
+            self.execute(statement.format(**_TYPES))
+        self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        self.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _inspect(path: Path) -> bool:
+    """Refuse a file that is not a whole store of this format, without writing to it. Say whether it is empty."""
+    if not path.exists():
+        return True
+    # Opened for writing, a file would take in its log on closing. With no log, `immutable` keeps one from being made.
+    mode = "mode=ro" if Path(f"{path.resolve()}-wal").exists() else "immutable=1"
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", 0, uri=True)) as connection:
+        (application,), (version,) = (
+            connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
+        )
+        if not application and not connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
+            return True
+        if application != APPLICATION_ID:
+            raise UnusableStoreError(f"{path} is some other program's database; choose another --store")
+        check_format(version, str(path))
+        pieces = connection.execute("SELECT checksum, key, more, data FROM tdserve_pieces")
+        try:
+            whole = connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
+            whole = whole and all(stored == checksum(*piece) for stored, *piece in pieces)
+        except (TypeError, OverflowError, UnicodeError):
+            whole = False
+        if not whole:
+            raise sqlite3.DatabaseError("its contents fail their checks")
+    return False
+
+
+def _refusal(path: Path | None, error: sqlite3.Error) -> str:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith("SQLITE_BUSY"):
+        return f"{path} is in use by another server; stop that one, or choose another --store"
+    if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR", "SQLITE_FULL")):
+        return f"cannot open {path} ({error}); it must be a file in a folder that exists and can be written"
+    return f"{path} is damaged, or not a tdserve store ({error}); it was left untouched"

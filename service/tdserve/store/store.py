@@ -1,0 +1,189 @@
+"""The store as the event loop sees it: calls that wait without blocking, and commits that are shared."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tdserve.store import tables
+from tdserve.store.database import Database, StoreError, UnusableStoreError
+from tdserve.store.sqlite import Sqlite
+from tdserve.store.tables import Lease, StaleError, Write
+
+T = TypeVar("T")
+log = logging.getLogger("tdserve")
+
+PIECE_BYTES = 2**20  # a longer record takes several transactions, so that other sessions' commits fit between
+QUICK_BYTES = 2**19  # up to here, a quick database is used right on the event loop
+SYNC_SECONDS = 0.5
+SHARED_PATIENCE = 8.0  # seconds to wait for a database that neither answers nor fails
+
+
+def open_store(location: str, sync_always: bool) -> "Store":
+    if location.startswith(("postgresql://", "postgres://")):
+        try:
+            from tdserve.store.postgres import Postgres
+        except ImportError:
+            raise UnusableStoreError('PostgreSQL needs an extra: in the checkout, pip install ".[postgres]"') from None
+        return Store(Postgres(location))
+    if "://" in location or not location:
+        raise UnusableStoreError("--store must be a file, a postgresql:// URL, or memory")
+    return Store(Sqlite(None if location in ("memory", ":memory:") else Path(location).expanduser(), sync_always))
+
+
+class Store:
+    """A failure raises StoreError; a lease that another node has overtaken, StaleError."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._errors: tuple[type[Exception], ...] = (*database.errors, TimeoutError)
+        self.shared, self.durable = database.shared, database.durable
+        self.writers = 0  # how many sessions are about to write; a lone one need not wait for company
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._on_thread = 0
+        self._waiting: list[tuple[Write, asyncio.Future[None]]] = []
+        self._committer: asyncio.Task[None] | None = None
+        self._unsynced = False
+        self._complained = -float("inf")
+
+    async def take(self, name: str) -> Lease | None:
+        return await self._call(0, tables.take, name)
+
+    async def look(self, name: str) -> Lease | None:
+        return await self._call(0, tables.look, name)
+
+    async def reserve(self, name: str) -> Lease:
+        return await self._call(0, tables.reserve, name)
+
+    async def read(self, lease: Lease) -> list[bytearray]:
+        return await self._call(lease.memory, tables.read, lease)
+
+    async def verify(self, lease: Lease) -> None:
+        if self.shared:
+            await self._call(0, tables.verify, lease)
+
+    async def page(self, after: str, limit: int) -> list[tuple[str, bytes | None, bytes | None]]:
+        return await self._call(100 * limit, tables.page, after, limit)
+
+    async def census(self) -> dict[str, Lease]:
+        return await self._call(QUICK_BYTES + 1, tables.census)
+
+    async def append(self, lease: Lease, record: bytes, progress: bytes | None) -> None:
+        assert lease.side is not None
+        if lease.tidy and len(record) <= PIECE_BYTES:
+            statement = tables.insert_piece(lease.key(lease.side, lease.position), 0, record)
+            await self._commit(Write(lease, [statement], len(record), progress))
+            lease.position += 1
+        else:
+            lease.position = await self._write(lease, lease.side, lease.position, record, Write(lease, [], 0, progress))
+
+    async def checkpoint(
+        self, lease: Lease, record: bytes, memory: int, config: bytes | None, progress: bytes | None
+    ) -> None:
+        """Start the session's journal anew with this record."""
+        side = 1 if lease.side == 0 else 0
+        switch = [tables.switch_side(lease, side, memory, config), tables.delete_side(lease, 1 - side)]
+        lease.position = await self._write(lease, side, 0, record, Write(lease, switch, lease.memory, progress))
+        lease.side, lease.memory = side, memory
+
+    async def delete(self, lease: Lease) -> None:
+        await self._commit(Write(lease, tables.delete_session(lease), lease.memory))
+
+    async def keep_synced(self) -> None:
+        """Run for as long as the server does."""
+        with ThreadPoolExecutor(1, "sync") as thread:
+            while True:
+                await asyncio.sleep(SYNC_SECONDS)
+                if self._unsynced:
+                    self._unsynced = False
+                    try:
+                        await asyncio.wrap_future(thread.submit(self._database.sync))
+                    except OSError as error:
+                        log.error("cannot sync the store: %s", error)
+
+    async def close(self) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._database.close))
+
+    async def _write(self, lease: Lease, side: int, position: int, record: bytes, last: Write) -> int:
+        """Write a record piece by piece, the last piece together with `last`. Return the next position."""
+        leftovers = [tables.delete_pieces(lease.key(side, position), lease.key(side + 1))]
+        if side == lease.side:
+            leftovers.append(tables.delete_side(lease, 1 - side))
+        first, lease.tidy = [] if lease.tidy else leftovers, False
+        *early, final = (
+            memoryview(record)[start : start + PIECE_BYTES] for start in range(0, len(record) or 1, PIECE_BYTES)
+        )
+        try:
+            for piece in early:
+                await self._commit(
+                    Write(lease, [*first, tables.insert_piece(lease.key(side, position), 1, piece)], len(piece))
+                )
+                first, position = [], position + 1
+        except StoreError:
+            with suppress(StoreError, StaleError):  # give a full disk its room back
+                await self._commit(Write(lease, leftovers, len(record)))
+            raise
+        statements = [*first, tables.insert_piece(lease.key(side, position), 0, final), *last.statements]
+        await self._commit(Write(lease, statements, len(final) + last.size, last.progress))
+        lease.tidy = True
+        return position + 1
+
+    async def _commit(self, write: Write) -> None:
+        if self.writers <= 1 and not self._committer:
+            if await self._call(write.size, tables.commit, [write]):
+                raise StaleError
+            return
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append((write, done))
+        self._committer = self._committer or asyncio.create_task(self._commit_waiting())
+        await done
+
+    async def _commit_waiting(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            writes = [write for write, _ in group]
+            failures: dict[int, Exception]
+            try:
+                stale = await self._call(sum(write.size for write in writes), tables.commit, writes)
+                failures = {id(write): StaleError() for write in stale}
+            except Exception as error:
+                failures = dict.fromkeys(map(id, writes), error)
+            for write, done in group:
+                if done.cancelled():
+                    continue
+                if id(write) in failures:
+                    done.set_exception(failures[id(write)])
+                else:
+                    done.set_result(None)
+        self._committer = None
+
+    async def _call(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
+        database = self._database
+        try:
+            if database.quick and size <= QUICK_BYTES and not self._on_thread:
+                self._unsynced = True
+                return function(database, *arguments)
+            return await self._call_on_thread(size, function, arguments)
+        except self._errors as error:
+            if time.monotonic() > self._complained + 10:
+                self._complained = time.monotonic()
+                log.error(
+                    "the store failed, and requests that need it get 503: %s",
+                    " ".join(str(error).split()) or "no answer",
+                )
+            raise StoreError(database.explain(error)) from None
+
+    async def _call_on_thread(self, size: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        loop, job = asyncio.get_running_loop(), self._thread.submit(function, self._database, *arguments)
+        self._on_thread += 1  # until the thread is done with it, even if this task stops waiting
+        job.add_done_callback(lambda _: loop.call_soon_threadsafe(self._leave_thread))
+        async with asyncio.timeout(SHARED_PATIENCE + size / 1e7 if self.shared else None):
+            return await asyncio.wrap_future(job)
+
+    def _leave_thread(self) -> None:
+        self._on_thread -= 1
+        self._unsynced = True
