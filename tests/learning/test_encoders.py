@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 from scipy.sparse import csr_array
 
+from tdserve import Learner
 from tdserve.learning.encoders import Block, Encoder
 from tdserve_client.errors import TdserveError
 
@@ -156,7 +157,7 @@ def test_one_hot_refuses_what_is_not_in_its_table(value):
 @pytest.mark.parametrize(
     ("blocks", "features", "inputs", "exact"),
     [
-        ([BIAS], None, 0, False),
+        ([BIAS], None, 1, False),
         ([BIAS, RAW], 5, 4, True),
         ([RAW, {"type": "tiles", **CAR}], None, 2, True),
         ([{"type": "one_hot", "size": 5}], None, 1, True),
@@ -241,3 +242,19 @@ def test_a_bad_value_gets_one_error(change):
     with pytest.raises(ValidationError) as refusal:
         BLOCKS.validate_python([{"type": "rbf", **CAR, "centers": 8} | change])
     assert refusal.value.error_count() == 1
+
+
+def test_a_bias_alone_learns_the_mean_return():
+    learner = Learner(gamma=0.5, encoder=[BIAS])
+    learner.learn_many(obs=np.ones((100, 3)), reward=np.ones(100), obs_next=np.ones((100, 3)))
+    assert learner.predict([1, 2, 3]) == pytest.approx(2, abs=0.01)
+
+
+def test_a_learner_with_an_encoder_equals_one_given_its_features():
+    obs, rewards = sample(CAR)[0], np.random.default_rng(1).normal(size=199)
+    rows = dense(make(*EVERY_KIND), obs)
+    settings = {"gamma": 0.9, "algorithm": "td", "alpha": 0.01}
+    encoding, plain = Learner(encoder=EVERY_KIND, **settings), Learner(features=rows.shape[1], **settings)
+    encoding.learn_many(obs=obs[:-1], reward=rewards, obs_next=obs[1:])
+    plain.learn_many(phi=rows[:-1], reward=rewards, phi_next=rows[1:])
+    assert encoding.predict(obs) == pytest.approx(plain.predict(rows))

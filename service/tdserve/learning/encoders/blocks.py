@@ -42,7 +42,7 @@ def _counts_or_points(value: Any) -> Any:
     if _is_nested(value):
         return _POINTS.validate_python(value)
     if any(isinstance(count, float) and not count.is_integer() for count in _listed(value)):
-        raise ValueError("give a count for each input, such as [8, 8], or a list of points, such as [[0.2], [0.7]]")
+        raise ValueError("must be a count for each input, such as [8, 8], or points, such as [[0.2], [0.7]]")
     return _COUNTS.validate_python(value)
 
 
@@ -128,12 +128,19 @@ class RbfBlock(BoundedBlock):
         return super().per_input() | {"centers": centers} | ({"width": self.width} if self.width else {})
 
 
-def _bare_type(block: Any) -> Any:
-    return block | {"type": _bare(block["type"])} if isinstance(block, dict) and "type" in block else block
+_TYPES = ("bias", "raw", "one_hot", "tiles", "fourier", "rbf")
+
+
+def _with_type(block: Any) -> Any:
+    if isinstance(block, BaseBlock):
+        return block
+    if not isinstance(block, dict) or _bare(block.get("type")) not in _TYPES:
+        raise ValueError(f"must be an object whose type is one of {', '.join(_TYPES)}")
+    return block | {"type": _bare(block["type"])}
 
 
 Block = Annotated[
     BiasBlock | RawBlock | OneHotBlock | TilesBlock | FourierBlock | RbfBlock,
     Field(discriminator="type"),
-    BeforeValidator(_bare_type),
+    BeforeValidator(_with_type),
 ]

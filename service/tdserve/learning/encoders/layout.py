@@ -37,12 +37,12 @@ def lay_out(blocks: Sequence[BaseBlock], features: int | None, index_base: int) 
 def _count_inputs(blocks: Sequence[BaseBlock], features: int | None, index_base: int) -> int:
     named = max((max(block.inputs) + 1 - index_base for block in blocks if block.inputs), default=0)
     reading_all = [block for block in blocks if reads_all(block)]
+    fewest = max(named, 1)
     if not reading_all:
-        return named
+        return fewest
     lengths = [len(values) for block in reading_all for values in block.per_input().values()]
     if listed := next((length for length in lengths if length > 1), None):
         return listed
-    fewest = max(named, 1)
     if features is not None:
 
         def count(inputs: int) -> int:
