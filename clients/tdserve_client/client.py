@@ -87,5 +87,5 @@ def _path(name: str) -> str:
     """Checked here, since a name such as ".." or "a/b" would reach another route."""
     if not NAME.fullmatch(name):
         detail = "a session's name is 1 to 128 letters, digits, dots, dashes and underscores, led by a letter or digit"
-        raise TdserveError(422, "invalid_name", detail, "name")
+        raise TdserveError(422, "bad_name", detail, "name")
     return f"/v1/sessions/{name}"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tdserve_client.errors import TdserveError
 from tdserve_client.rows import (
     FLOAT,
     INDEX,
@@ -54,12 +55,22 @@ def gather(layout: Layout, rows: Any, rows_next: Any, reward: Any, **optional: A
         if value is not None:
             array = numbers(value, name)
             columns[name] = array.ravel() if array.ndim else np.broadcast_to(array, count)
-    if rows_next is not None or (count and not np.all(optional["terminated"])):
+    if count and not np.all(optional["terminated"]):
+        if isinstance(rows_next, list | tuple) and "terminated" in columns and len(rows_next) == count:
+            rows_next = _with_gaps_filled(rows_next, columns["terminated"])
         columns[next_field] = as_rows(layout, rows_next, next_field, count)
     for name, column in columns.items():
         if len(column) != count:
             raise invalid(name, f"has {len(column)} rows; reward has {count}", "wrong_length")
     return columns
+
+
+def _with_gaps_filled(rows_next: Sequence[Any], terminated: Any) -> Sequence[Any]:
+    """What follows a terminated transition is ignored, and may be None or []. Any real row can stand in for it."""
+    if len(terminated) != len(rows_next):
+        return rows_next
+    stand_in = rows_next[int(terminated.argmin())]
+    return [stand_in if ended else row for row, ended in zip(rows_next, terminated.tolist(), strict=True)]
 
 
 def as_rows(layout: Layout, rows: Any, field: str, count: int | None = None) -> Array | Csr:
@@ -92,7 +103,7 @@ def _csr_from_mapping(layout: Layout, rows: Mapping[str, Any], field: str) -> Cs
     indptr = numbers(rows["indptr"], f"{field}.indptr").ravel()
     ends_fit = len(indptr) and indptr[0] == 0 and indptr[-1] == len(entries.indices)
     if not ends_fit or (indptr[1:] < indptr[:-1]).any() or (indptr != np.floor(indptr)).any():
-        raise invalid(f"{field}.indptr", "must rise from 0 to the number of indices")
+        raise invalid(f"{field}.indptr", "must rise from 0 to the number of indices", "bad_index")
     return Csr(indptr.astype(np.int64), *entries)
 
 
@@ -122,18 +133,28 @@ def check(columns: Columns, size: int) -> None:
     """Find bad numbers before anything is sent. Piece by piece, so that each is read from memory once."""
     for start, piece in cut(columns, size):
         for name, column in piece.items():
-            if isinstance(column, Csr):
-                _check_sparse(column, name, start)
-                continue
-            check_range(column, name, start)
-            if name in FLAGS and column.dtype.kind == "f" and (column % 1).any():
-                raise invalid(name, "must be true or false")
+            try:
+                _check_column(column, name, start)
+            except TdserveError:
+                if not (name.endswith("_next") and "terminated" in piece):
+                    raise
+                _check_column(_zeroed(column, np.asarray(piece["terminated"], bool)), name, start)
 
 
-def _check_sparse(rows: Csr, name: str, start: int) -> None:
-    if not (fine := np.abs(rows.values.astype(FLOAT, copy=False)) <= LARGEST).all():
-        row = int(np.searchsorted(rows.indptr, fine.argmin(), side="right")) - 1
-        check_range(rows[row : row + 1].values, f"{name}[{start + row}].values")
+def _check_column(column: Array | Csr, name: str, start: int) -> None:
+    if not isinstance(column, Csr):
+        check_range(column, name, start)
+        if name in FLAGS and column.dtype.kind == "f" and (column % 1).any():
+            raise invalid(name, "must be true or false", "out_of_range")
+    elif not (fine := np.abs(column.values.astype(FLOAT, copy=False)) <= LARGEST).all():
+        row = int(np.searchsorted(column.indptr, fine.argmin(), side="right")) - 1
+        check_range(column[row : row + 1].values, f"{name}[{start + row}].values")
+
+
+def _zeroed(rows: Array | Csr, ignored: Array) -> Array | Csr:
+    if isinstance(rows, Csr):
+        return Csr(rows.indptr, rows.indices, np.where(ignored.repeat(np.diff(rows.indptr)), 0, rows.values))
+    return np.where(ignored[:, None], 0, rows)
 
 
 def to_message(columns: Columns, layout: Layout) -> dict[str, Any]:

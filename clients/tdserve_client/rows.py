@@ -45,9 +45,9 @@ class Layout:
         if obs is None and obs_next is None:
             return phi, phi_next
         if self.features is not None:
-            raise invalid("obs", "needs a session with an encoder; this one takes phi")
+            raise invalid("obs", "needs a session with an encoder; this one takes phi", "unknown_field")
         if (phi is not None and obs is not None) or (phi_next is not None and obs_next is not None):
-            raise invalid("obs", "cannot be given together with phi")
+            raise invalid("obs", "cannot be given together with phi", "unknown_field")
         return phi if obs is None else obs, phi_next if obs_next is None else obs_next
 
     def row(self, row: Any, field: str) -> Array | SparseRow:
@@ -56,12 +56,12 @@ class Layout:
             return observation(row, field)
         if isinstance(row, Mapping):
             if "indices" not in row or not row.keys() <= {"indices", "values"}:
-                raise invalid(field, 'must be a list of numbers or {"indices", "values"}')
+                raise invalid(field, 'must be a list of numbers or {"indices", "values"}', "unknown_field")
             return self.sparse(row["indices"], row.get("values"), field)
         values = row if is_scipy(row) else numbers(row, field)
         size = int(np.prod(values.shape)) if values.ndim > 1 or is_scipy(row) else values.size
         if values.ndim > 1 and size not in values.shape:
-            raise invalid(field, f"must be one row, not an array of shape {values.shape}")
+            raise invalid(field, f"must be one row, not an array of shape {values.shape}", "wrong_shape")
         self.check_width(size, field)
         if is_scipy(row):
             csr = (row if row.shape[0] == 1 else row.reshape(1, -1)).tocsr()
@@ -87,7 +87,7 @@ class Layout:
             raise invalid(field, f"has {width} values; the session has {self.features} features", "wrong_length")
 
 
-def invalid(field: str, problem: str, code: str = "invalid") -> TdserveError:
+def invalid(field: str, problem: str, code: str) -> TdserveError:
     """The refusal that the server would give."""
     return TdserveError(422, code, f"{field} {problem}", field)
 
@@ -98,13 +98,13 @@ def is_scipy(value: Any) -> bool:
 
 def numbers(value: Any, field: str) -> Array:
     if value is None:
-        raise invalid(field, "is missing")
+        raise invalid(field, "is missing", "missing_field")
     try:
         array = np.asarray(value)
     except ValueError:
-        raise invalid(field, "has rows of different lengths", "wrong_length") from None
+        raise invalid(field, "has rows of different lengths", "wrong_shape") from None
     if array.dtype.kind not in "biuf":
-        raise invalid(field, "must hold only numbers")
+        raise invalid(field, "must hold only numbers", "wrong_type")
     return array
 
 
@@ -131,13 +131,13 @@ def check_range(values: Array, field: str, start: int = 0) -> None:
     if len(position):
         position[0] += start
         field += "".join(f"[{index}]" for index in position)
-    if not abs(value) <= LARGEST:
-        raise invalid(field, f"is {value:g}; numbers must be finite and at most 1e50 in size", "not_finite")
-    raise invalid(field, f"is {value:g}; it must lie between {low:g} and {high:g}")
+    if not np.isfinite(value):
+        raise invalid(field, f"is {value:g}; numbers must be finite", "not_finite")
+    raise invalid(field, f"is {value:g}; it must lie between {low:g} and {high:g}", "out_of_range")
 
 
 def plain(value: Any) -> Any:
     """NumPy's arrays and scalars, and ranges, as lists and numbers that an encoder knows."""
     if isinstance(value, range) or hasattr(value, "tolist"):
         return np.asarray(value).tolist()
-    raise TdserveError(422, "invalid", f"a value of type {type(value).__name__} cannot be sent")
+    raise TdserveError(422, "wrong_type", f"a value of type {type(value).__name__} cannot be sent")

@@ -53,15 +53,15 @@ class Session:
         """Learn one transition, and wait until it is stored."""
         phi, phi_next = self._layout.either(phi, phi_next, obs, obs_next)
         field, next_field = self._layout.fields
-        if reward is None:
-            raise invalid("reward", "is missing")
-        fields = {field: self._row(phi, field), "reward": reward, "rho": rho}
+        fields = {field: self._row(phi, field), "rho": rho}
         if terminated:
             fields["terminated"] = terminated
         else:
             fields[next_field] = self._row(phi_next, next_field)
         if truncated:
             fields["truncated"] = truncated
+        if reward is not None:
+            fields["reward"] = reward
         if gamma is not None:
             fields["gamma"] = gamma
         with self._channel.lock:
@@ -123,8 +123,9 @@ class Session:
         if not self._is_several(phi):
             return float(self._predict({field: self._row(phi, field)}, fresh)["value"])
         pieces = cut({field: as_rows(self._layout, phi, field)}, 8 * self._pool.message_size)
-        values = [self._predict(to_message(piece, self._layout), fresh)["values"] for _, piece in pieces]
-        return np.concatenate([np.zeros(0), *values])
+        # Observations go as nested lists: raw bytes would not say how wide each is.
+        messages = ({"columns": piece} if field == "obs" else to_message(piece, self._layout) for _, piece in pieces)
+        return np.concatenate([np.zeros(0), *(self._predict(message, fresh)["values"] for message in messages)])
 
     def weights(self, top: int | None = None, min_abs: float = 0) -> Weights:
         """The non-zero weights in index order, or the `top` largest in size, largest first."""
@@ -225,5 +226,9 @@ class Session:
 
 
 def settings_json(settings: dict[str, Any]) -> str:
-    """NaN stays NaN, for the server to refuse by name."""
+    for name, value in settings.items():
+        try:
+            json.dumps(value, default=plain, allow_nan=False)
+        except ValueError:
+            raise invalid(name, "must be finite", "not_finite") from None
     return json.dumps(settings, default=plain)

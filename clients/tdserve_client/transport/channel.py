@@ -36,6 +36,7 @@ class Channel:
         self._connect = connect
         self._retry = retry
         self._link: Link | None = None
+        self._link_has_answered = False
         self._unanswered: deque[Message] = deque()
         self._unanswered_bytes = 0
         self._sent = 0  # how many of the unanswered went out on this link
@@ -78,7 +79,7 @@ class Channel:
     def disconnect(self) -> None:
         """Close the link. The stream goes on over a new one when there is something to send."""
         self._in_doubt, self._sent = max(self._in_doubt, self._sent), 0
-        link, self._link = self._link, None
+        link, self._link, self._link_has_answered = self._link, None, False
         if link is not None:
             link.close()
 
@@ -107,7 +108,7 @@ class Channel:
             return False
         self._retry.reset()
         if isinstance(answer, Reply):
-            self.last_reply = answer
+            self.last_reply, self._link_has_answered = answer, True
             answer.applied = self._pop().transitions  # a duplicate's too: they were applied, and the reply was lost
             self.learned += answer.applied
         else:
@@ -123,8 +124,9 @@ class Channel:
 
     def _refused(self, error: TdserveError) -> None:
         """The oldest message was refused, and so will those behind it be."""
-        if error.code == "sequence" and error.expected == 0 and not self._in_doubt:
-            self._start_stream()  # the server has forgotten the stream
+        # The server has forgotten the stream, or, as it never went away, someone has put an older snapshot in place.
+        if error.code == "sequence" and not self._in_doubt and (error.expected == 0 or self._link_has_answered):
+            self._start_stream()
             return
         if error.code != "sequence":
             self._in_doubt = 0

@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx
@@ -13,6 +13,7 @@ from tdserve_client.transport.retry import CONNECT_TIMEOUT, Retry, Silent, Unava
 
 Result = TypeVar("Result")
 
+HEALTH_TIMEOUT = 1.5
 JSON = {"Content-Type": "application/json"}
 MSGPACK = {"Content-Type": "application/msgpack"}
 
@@ -22,7 +23,7 @@ class Endpoint:
         self.url = url.strip().rstrip("/")
         self.address = _parse(self.url)
         if token and not (token.isascii() and token.isprintable()):
-            raise TdserveError(422, "invalid_token", "the token must be printable ASCII")
+            raise TdserveError(422, "bad_token", "the token must be printable ASCII")
         self.headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         self.retry_for = retry_for
         self.tls = ssl.create_default_context()
@@ -68,15 +69,16 @@ class Endpoint:
                     raise http_refusal(response.status_code, response.headers.get("Content-Type", ""), response.read())
                 yield response
         except (httpx.ReadTimeout, httpx.WriteTimeout):
-            raise (Silent if self._is_alive() else Unavailable)("no answer") from None
+            raise self.explain_silence() from None
         except httpx.RequestError as error:
             raise Unavailable(str(error) or "the connection was lost") from None
 
-    def _is_alive(self) -> bool:
-        try:
-            return self._http.get("/healthz", timeout=CONNECT_TIMEOUT).is_success
-        except httpx.RequestError:
-            return False
+    def explain_silence(self) -> Unavailable:
+        """A request waits its turn behind a session's long work, but a health check does not."""
+        with suppress(httpx.RequestError):
+            if self._http.get("/healthz", timeout=HEALTH_TIMEOUT).is_success:
+                return Silent("no answer")
+        return Unavailable("no answer")
 
 
 def _parse(url: str) -> httpx.URL:
@@ -88,4 +90,4 @@ def _parse(url: str) -> httpx.URL:
             return address
     except (httpx.InvalidURL, UnicodeError):
         pass
-    raise TdserveError(422, "invalid_url", "the server's URL must look like http://127.0.0.1:8000")
+    raise TdserveError(422, "bad_url", "the server's URL must look like http://127.0.0.1:8000")

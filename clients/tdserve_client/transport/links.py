@@ -88,7 +88,7 @@ class WebSocketLink:
                 if uri.secure:
                     secured = endpoint.tls.wrap_socket(self._socket, server_hostname=uri.host)
                     self._socket = resources.enter_context(secured)
-                self._shake_hands(endpoint.headers)
+                self._shake_hands(endpoint)
                 self._socket.setblocking(False)
                 self._selector = resources.enter_context(selectors.DefaultSelector())
                 self._selector.register(self._socket, selectors.EVENT_READ)
@@ -131,13 +131,16 @@ class WebSocketLink:
             self._write()
         self._resources.close()
 
-    def _shake_hands(self, headers: dict[str, str]) -> None:
+    def _shake_hands(self, endpoint: Endpoint) -> None:
         request = self._protocol.connect()
-        request.headers.update(headers)
+        request.headers.update(endpoint.headers)
         self._protocol.send_request(request)
         self._socket.sendall(b"".join(self._protocol.data_to_send()))
         while self._protocol.state is State.CONNECTING and self._protocol.handshake_exc is None:
-            self._take(self._socket.recv(65536))
+            try:
+                self._take(self._socket.recv(65536))
+            except TimeoutError:
+                raise endpoint.explain_silence() from None
         if self._protocol.handshake_exc is not None:
             raise Unavailable(f"no WebSocket: {self._protocol.handshake_exc}")
 

@@ -8,7 +8,7 @@ import msgspec
 
 from tdserve_client.errors import TdserveError
 
-FIRST_PATIENCE = 2.0  # seconds of silence after which a connection is given up
+FIRST_PATIENCE, LONGEST_PATIENCE = 2.0, 3600.0  # seconds of silence after which a connection is given up
 CONNECT_TIMEOUT = 3.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 
@@ -41,7 +41,7 @@ class Retry:
         if self._deadline is None or isinstance(failure, Silent):
             self._deadline = now + self._retry_for
         if isinstance(failure, Silent):
-            self.patience *= 2  # so that work of any length gets its time in the end
+            self.patience = min(2 * self.patience, LONGEST_PATIENCE)  # so that long work gets its time in the end
         elif now >= self._deadline:
             raise TdserveError(503, "unavailable", f"the server at {self._url} is unavailable: {failure}") from None
         else:

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,9 +22,10 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ntd": {"algorithm": "ntd"},
     "sparse": {"algorithm": "auto", "eta": "auto"},
 }
+SHOWN = {"chain": ["tdc-ist", "ntd", "sparse"], "star": ["ntd", "sparse"]}
 INTRODUCTION = """\
-Three sessions learn each problem, with no tuning: tdc-ist, ntd, and "sparse", which sets only "eta": "auto".
-RMSVE is the error against the true values; RMSPBE is 0 at the TD solution, where TD methods aim."""
+Each column is a session with default settings; "sparse" names no algorithm, and sets only "eta": "auto".
+The RMSVE is the error against the true values; the RMSPBE is 0 at the TD solution, where TD methods aim."""
 TITLES = {
     "chain": "The chain: a random walk on 7 states. Of its 13 features, 10 are noise",
     "star": "The star: 7 states, learned off-policy, all worth 0. Of its 28 features, 20 are noise",
@@ -44,9 +44,9 @@ def demo() -> None:
         for name, problem in ("chain", Chain), ("star", Star):
             print(f"\n{TITLES[name]}. {DEFAULT_STEPS[name]:,} steps:\n", flush=True)
             sessions = {}
-            for label, settings in LEARNERS.items():
+            for label in SHOWN[name]:
                 simulator = problem(seed=0)
-                sessions[label] = client.session(f"{name}-{label}", **simulator.settings, **settings)
+                sessions[label] = client.session(f"{name}-{label}", **simulator.settings, **LEARNERS[label])
                 feed(simulator, sessions[label], DEFAULT_STEPS[name])
             print_comparison(simulator, sessions)
     print("\nThat server is gone. For one that stays, run `tdserve serve`, and `tdserve simulate chain` beside it.")
@@ -68,7 +68,7 @@ def throw_away_server() -> Iterator["Client"]:
         subprocess.Popen(command, env=environment | {"TDSERVE_TOKEN": token}, stdout=log, stderr=log) as server,
     ):
         try:
-            with Client(f"http://127.0.0.1:{port}", token, retry_for=0) as client:
+            with Client(f"http://127.0.0.1:{port}", token, retry_for=1) as client:
                 if not _wait_until_ready(client, server):
                     log.seek(0)
                     cause = log.read().strip().rpartition("\n")[2] or f"exit status {server.returncode}"
@@ -88,5 +88,4 @@ def _wait_until_ready(client: "Client", server: subprocess.Popen[bytes]) -> bool
             except TdserveError as error:
                 if error.status != 503:
                     raise
-                time.sleep(0.1)
     return False
