@@ -20,6 +20,7 @@ class Postgres:
     def __init__(self):
         self.port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="tdserve-postgres-"))
+        self._pid_file = self._folder / "data" / "postmaster.pid"
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
         if self._user:
             shutil.chown(self._folder, self._user)
@@ -40,6 +41,10 @@ class Postgres:
         self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=tdserve", name)
         return f"postgresql://tdserve@127.0.0.1:{self.port}/{name}"
 
+    @property
+    def pid(self):
+        return int(self._pid_file.read_text().split()[0])
+
     def _run(self, program, *arguments):
         command = [Path(PG_CTL).resolve().with_name(program), *arguments]
         result = subprocess.run(
@@ -52,6 +57,6 @@ class Postgres:
         return self.start()
 
     def __exit__(self, *_):
-        if (self._folder / "data" / "postmaster.pid").exists():
+        if self._pid_file.exists():
             self.stop("immediate")
         shutil.rmtree(self._folder)
