@@ -90,7 +90,7 @@ function valueAxis(low, high, from, to) {
 
 /** Round ticks that cover low to high, and the place of a value between the pixels `from` and `to`. */
 function linearAxis(low, high, from, to, smallestGap = 1 / CHARTED_SIZE) {
-  const rough = Math.max((high - low) / 6, smallestGap);
+  const rough = Math.max((high - low) / (Math.abs(to - from) > 150 ? 6 : 3), smallestGap);
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap = power * [1, 2, 5, 10, 20].find((factor) => factor * power >= rough);
   const first = Math.floor(low / gap);

@@ -4,7 +4,8 @@ import { get, poll } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, formatCount, formatNumber, setStatus, setText, showRows } from "./page.js";
 
-const WEIGHTS_SHOWN = 14;
+const WEIGHTS_SHOWN = 16;
+const SETTINGS_NOT_SHOWN = ["features", "index_base", "theta0"];
 
 const curve = new Chart(byId("curve"), {
   return_rmse: "Return error",
@@ -34,7 +35,7 @@ export function watchSession(name) {
     showSummary(news.session, news.weights);
     showWeights(news.weights);
     showDiagnostics(news.session.diagnostics);
-    showHistory(news.history.points);
+    showHistory(news.history.points, news.session.episodes);
   }
 
   function fail(error) {
@@ -54,7 +55,7 @@ function showSummary({ name, status, config, steps, episodes }, { features, nonz
   setText(byId("name"), name);
   setStatus(byId("status"), status);
   byId("diverged").hidden = status !== "diverged";
-  const settings = Object.entries(config).filter(([setting]) => !["features", "theta0"].includes(setting));
+  const settings = Object.entries(config).filter(([setting]) => !SETTINGS_NOT_SHOWN.includes(setting));
   showFacts("settings", settings.map(([setting, value]) => [setting, formatSetting(setting, value)]));
   showFacts("counts", [
     ["Steps", formatCount(steps)],
@@ -97,9 +98,9 @@ function showDiagnostics({ return_rmse, baseline_rmse, td_rmse, start_value, rho
   ]);
 }
 
-function showHistory(points) {
+function showHistory(points, episodes) {
   curve.draw(points);
-  byId("start-values").hidden = points.every((point) => point.start_value === null);
+  byId("start-values").hidden = episodes === 0;
   startValues.draw(points);
 }
 
