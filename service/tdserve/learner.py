@@ -39,10 +39,9 @@ class Learner:
         stream: str = DEFAULT_STREAM,
     ) -> Reply:  # fmt: skip
         """Learn from one transition. Traces are kept apart for each `stream`."""
-        transition: messages.Transition[Any] = messages.Transition(
-            reward=UNSET if reward is None else reward, rho=rho, terminated=terminated, truncated=truncated,
-            gamma=UNSET if gamma is None else gamma, **self._rows(phi, phi_next, obs, obs_next),
-        )  # fmt: skip
+        phi, phi_next, obs, obs_next = self._rows(phi, phi_next, obs, obs_next)
+        reward, gamma = UNSET if reward is None else reward, UNSET if gamma is None else gamma
+        transition = messages.Transition(phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
         return self._learn(messages.from_transitions((transition,), self._model.plan.layout, messages.ONE), stream)[0]
 
     def learn_many(
@@ -67,7 +66,8 @@ class Learner:
         """The value of a row as a float, or of a table of rows as an array. With `fresh` false it never solves."""
         layout, given = self._model.plan.layout, obs if phi is None else phi
         several = _is_table(given)
-        holder = messages.Columns(**self._rows(phi, None, obs, None))
+        phi, _, obs, _ = self._rows(phi, None, obs, None)
+        holder: messages.States[Any] = messages.States(phi, obs)
         rows = messages.from_state(holder, layout, several=several)
         with self._lock:
             values = reads.predict(self._model, rows, layout.row_field + ("[{row}]" if several else ""), fresh)
@@ -150,23 +150,25 @@ class Learner:
             check_stream_name(stream)
         with self._lock:
             predictions = self._model.learn(batch, stream)
-            last = predictions[-1].tolist() if len(predictions) else ()
+            last = (predictions.item(-2), predictions.item(-1)) if len(predictions) else ()
             return Reply(len(predictions), self._model.steps, *last), predictions
 
-    def _rows(self, phi: Any, phi_next: Any, obs: Any, obs_next: Any) -> dict[str, Any]:
+    def _rows(self, phi: Any, phi_next: Any, obs: Any, obs_next: Any) -> tuple[Any, ...]:
         if self._model.plan.encoder and obs is None and obs_next is None:
             phi, phi_next, obs, obs_next = None, None, phi, phi_next
-        rows = {"phi": phi, "phi_next": phi_next, "obs": obs, "obs_next": obs_next}
-        return {field: row for field, row in rows.items() if row is not None}
+        return (
+            UNSET if phi is None else phi, UNSET if phi_next is None else phi_next,
+            UNSET if obs is None else obs, UNSET if obs_next is None else obs_next,
+        )  # fmt: skip
 
-    def _columns(self, reward: Any, rows: dict[str, Any], **optional: Any) -> Batch:
+    def _columns(self, reward: Any, rows: tuple[Any, ...], **optional: Any) -> Batch:
         count = np.size(reward) if any(value is not None for value in optional.values()) else 0
-        given = {
+        given = dict(zip(("phi", "phi_next", "obs", "obs_next"), rows, strict=True)) | {
             field: value if np.iterable(value) else np.broadcast_to(value, count)
             for field, value in optional.items()
             if value is not None
         }
-        columns: messages.Columns[Any] = messages.Columns(reward=UNSET if reward is None else reward, **rows, **given)
+        columns: messages.Columns[Any] = messages.Columns(reward=UNSET if reward is None else reward, **given)
         return messages.from_columns(columns, self._model.plan.layout, "{field}[{row}]")
 
 

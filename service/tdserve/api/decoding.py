@@ -2,9 +2,11 @@
 
 import codecs
 import re
+from contextlib import suppress
 from typing import Any, Generic
 
 import msgspec
+import pydantic_core
 import xxhash
 from msgspec import UNSET, Struct, UnsetType
 
@@ -71,6 +73,10 @@ def decode_query(body: bytes, binary: bool) -> Query[Any]:
 
 
 def decode_settings(body: bytes, binary: bool) -> Any:
+    """Infinity passes here, so that it is refused by the name of the setting or the input that has it."""
+    if not binary:
+        with suppress(ValueError):
+            return pydantic_core.from_json(body, allow_inf_nan=True)
     return _decode(_ANYTHING, body, binary)
 
 

@@ -81,6 +81,7 @@ def run(options: Options) -> None:
     jit.compile_all()
     limits = Limits(options.max_memory, options.max_features, options.max_matrix_features)
     server = _Server(Directory(store, limits), options)
+    bytes(2**24)  # freeing a block this large tells glibc to keep smaller ones, not to map fresh pages for each message
     gc.freeze()  # so that collections do not walk numba's many objects
     gc.set_threshold(50_000)
     server.run([listener])

@@ -45,7 +45,8 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
-        return (12 if len(self.phi.indptr) else 8) * self.entries + self.outcomes.nbytes
+        phi = self.phi
+        return (12 if len(phi.indptr) else 8) * (len(phi.values) + len(self.phi_next.values)) + self.outcomes.nbytes
 
     @property
     def entries(self) -> int:

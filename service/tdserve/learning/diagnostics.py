@@ -220,7 +220,6 @@ def _observe(
     for row in range(len(outcomes)):
         reward, rho, gamma = outcomes[row, REWARD], outcomes[row, RHO], discount(outcomes, row)
         value, ends = _bounded(predictions[row, 0], 1e120), ends_episode(outcomes, row)
-        ahead = _bounded(predictions[row, 1] - reward + predictions[row, 0], 1e120)
         if steps < 4 * BLOCK or steps % SAMPLE_EVERY == 0:
             _compare_with_earlier(stats, phi, row, value, earlier, theta0)
         steps += 1
@@ -229,10 +228,10 @@ def _observe(
         stats[MAX_DISCOUNT] = max(stats[MAX_DISCOUNT], gamma)
         possible = 10 * (stats[MAX_REWARD] * min(steps, 1 / (1 - stats[MAX_DISCOUNT])) + stats[MAX_INITIAL])
         stats[IMPOSSIBLE] += ((abs(value) > possible) - stats[IMPOSSIBLE]) * (1 / RECENT_STEPS) + 1e-30
-        if stats[IMPOSSIBLE] <= 0.5:  # one wild prediction must not swamp the averages for long
-            value, ahead = _bounded(value, possible), _bounded(ahead, possible)
+        bound = possible if stats[IMPOSSIBLE] <= 0.5 else 1e120  # one wild prediction must not swamp the averages
+        value, ahead = _bounded(value, bound), _bounded(predictions[row, 1] - reward + predictions[row, 0], bound)
 
-        td_square = (reward + ahead - value) ** 2
+        td_square = _bounded(predictions[row, 1], bound) ** 2
         stats[TD_SUM] += td_square
         stats[TD_SQUARE] += (td_square - stats[TD_SQUARE]) * (1 / min(steps, RECENT_STEPS))
         stats[RHO_SUM] += rho

@@ -1,5 +1,6 @@
 """A learner's state, and the one way that it changes: a batch, applied whole or not at all."""
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,9 @@ OBJECT_BYTES = 12 * 1024  # a model's size in memory without its arrays
 
 
 class Model:
+    steps: int
+    _next_pause: int  # the step count at which some upkeep is next due
+
     def __init__(self, plan: Plan, state: State | None = None, steps: int = 0, streams: Streams | None = None) -> None:
         self.plan = plan
         self.streams = Streams() if streams is None else streams
@@ -27,8 +31,9 @@ class Model:
     def restore(self, state: State | None, steps: int) -> None:
         """Take this state, or that of a new learner. The streams stay as they are."""
         self.state = self.plan.new_state() if state is None else state
-        self.steps = steps
+        self._move_to(steps)
         self._rollback = Rollback(self.plan.state_bytes, is_new=state is None)
+        self._reserved = reserved_bytes(self.plan)
         self._solved: tuple[int, Floats | None] = (-1, None)
 
     def reset(self) -> None:
@@ -44,11 +49,13 @@ class Model:
     def learn(self, batch: Batch, stream: str, digests: Sequence[int] = ()) -> Floats:
         """Return each row's value and TD error. `digests` identify the numbered messages that made up the batch."""
         plan = self.plan
-        checked_late = plan.algorithm.checks_dense_input and not (batch.phi.is_sparse or plan.encoder)
+        checked_late = plan.algorithm.checks_dense_input and not (len(batch.phi.indptr) or plan.encoder)
         if not checked_late:
             self._check(batch)
         carry = self.carry(stream)
-        self._rollback.prepare(self.state, self.steps)
+        if self._rollback.is_due:
+            self._rollback.renew(self.state, self.steps)
+        started = time.perf_counter()
         try:
             predictions, new_carry = self._apply(batch, carry)
         except BaseException as failure:  # an interrupt too, so that the batch is never half applied
@@ -57,7 +64,7 @@ class Model:
                 raise
             self._check(batch)
             raise diverged() from None
-        self._rollback.record(batch, carry, self._row_work(batch, carry))
+        self._rollback.record(batch, carry, time.perf_counter() - started)
         self.streams.advance(stream, new_carry, digests)
         return predictions
 
@@ -81,14 +88,16 @@ class Model:
 
     def work(self, batch: Batch, stream: str) -> float:
         """About how many multiply-adds `learn` would take."""
-        plan = self.plan
-        remembers = diagnostics.next_remembered(self.steps) <= self.steps + len(batch)
-        copies = self._rollback.is_due()
-        return self._row_work(batch, self.carry(stream)) + (remembers + copies) * plan.state_bytes
+        plan, count = self.plan, len(batch.outcomes)
+        entries = 2 * count * plan.encoder.active if plan.encoder else batch.entries
+        sparse = bool(plan.encoder or len(batch.phi.indptr))
+        work = plan.algorithm.work(count, entries, sparse, self.steps, self.carry(stream))
+        passes = self._rollback.is_due + (self._next_pause <= self.steps + count)  # over the whole state
+        return work + (100 * entries if plan.encoder else 0) + 2 * passes * plan.state_bytes
 
     @property
     def nbytes(self) -> int:
-        return reserved_bytes(self.plan) + self.streams.nbytes
+        return self._reserved + self.streams.nbytes
 
     def growth(self, batch: Batch, stream: str, numbered: int) -> int:
         """At most how much `nbytes` grows by learning this batch, made of so many numbered messages."""
@@ -101,13 +110,6 @@ class Model:
             growth += 12 * min(room, len(batch) * plan.encoder.active if plan.encoder else len(batch.phi.values))
         return growth
 
-    def _row_work(self, batch: Batch, carry: Carry) -> float:
-        plan = self.plan
-        if plan.encoder is None:
-            return plan.algorithm.work(len(batch), batch.entries, batch.phi.is_sparse, self.steps, carry)
-        entries = 2 * len(batch) * plan.encoder.active
-        return plan.algorithm.work(len(batch), entries, True, self.steps, carry) + 100 * entries
-
     def _check(self, batch: Batch) -> None:
         batch.check(self.plan.layout)
         if encoder := self.plan.encoder:
@@ -115,29 +117,39 @@ class Model:
                 check_observations(encoder, observations, batch.naming.replace("{field}", field))
 
     def _apply(self, batch: Batch, carry: Carry) -> tuple[Floats, Carry]:
-        """Learn in pieces that end wherever upkeep is due."""
-        plan, state, algorithm, count = self.plan, self.state, self.plan.algorithm, len(batch.outcomes)
+        """Learn in pieces of bounded size, which end wherever upkeep is due."""
+        plan, count = self.plan, len(batch.outcomes)
         predictions = np.empty((count, 2))
         carry = Carry(carry.scalars.copy(), carry.trace_indices, carry.trace_values)
+        if count == 1:
+            return predictions, self._apply_piece(batch, carry, predictions)
         row_entries = 2 * plan.encoder.active if plan.encoder else batch.entries // (count or 1)
-        most = min(PIECE_ROWS, PIECE_ENTRIES // (row_entries + 1) + 1)
-        done = 0
+        most, done = min(PIECE_ROWS, PIECE_ENTRIES // (row_entries + 1) + 1), 0
         while done < count:
-            steps = self.steps
-            upkeep, remembered = algorithm.next_upkeep(steps), diagnostics.next_remembered(steps)
-            size = min(count - done, most, upkeep - steps, remembered - steps)
-            piece, results = batch.part(done, done + size, plan.layout.width), predictions[done : done + size]
-            if plan.encoder:
-                piece = self._encode(piece, plan.encoder)
-            carry = algorithm.learn(state, piece, steps, carry, results)
-            diagnostics.observe(state, piece, results, steps, carry.scalars, plan.theta0)
-            done, self.steps = done + size, steps + size
-            if self.steps == upkeep:
-                with np.errstate(all="ignore"):
-                    algorithm.upkeep(state, upkeep)
-            if self.steps == remembered:
-                diagnostics.remember(state, algorithm.theta(state))
+            stop = min(count, done + most, done + self._next_pause - self.steps)
+            carry = self._apply_piece(batch.part(done, stop, plan.layout.width), carry, predictions[done:stop])
+            done = stop
         return predictions, carry
+
+    def _apply_piece(self, piece: Batch, carry: Carry, predictions: Floats) -> Carry:
+        plan, state, steps = self.plan, self.state, self.steps
+        if plan.encoder:
+            piece = self._encode(piece, plan.encoder)
+        carry = plan.algorithm.learn(state, piece, steps, carry, predictions)
+        diagnostics.observe(state, piece, predictions, steps, carry.scalars, plan.theta0)
+        self.steps = steps + len(predictions)
+        if self.steps == self._next_pause:
+            if self.steps == plan.algorithm.next_upkeep(steps):
+                with np.errstate(all="ignore"):
+                    plan.algorithm.upkeep(state, self.steps)
+            if self.steps == diagnostics.next_remembered(steps):
+                diagnostics.remember(state, plan.algorithm.theta(state))
+            self._move_to(self.steps)
+        return carry
+
+    def _move_to(self, steps: int) -> None:
+        self.steps = steps
+        self._next_pause = min(self.plan.algorithm.next_upkeep(steps), diagnostics.next_remembered(steps))
 
     def _encode(self, batch: Batch, encoder: Encoder) -> Batch:
         observations, next_observations = _observations(batch, encoder)
@@ -148,7 +160,8 @@ class Model:
         return Batch(phi, phi_next, batch.outcomes)
 
     def _roll_back(self) -> None:
-        base, self.steps, since = self._rollback.take()
+        base, steps, since = self._rollback.take()
+        self._move_to(steps)
         self.state = self.plan.new_state() if base is None else base
         for batch, carry in since:
             self._apply(batch, carry)

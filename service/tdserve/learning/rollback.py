@@ -11,30 +11,24 @@ from tdserve.learning.batch import Batch
 from tdserve.learning.streams import Carry
 
 BATCH_BYTES = 1024  # the Python objects around a batch's arrays
-REPLAY_WORK = 8  # multiply-adds to replay, at most, for each byte of state
+REPLAY_SECONDS, BYTE_SECONDS = 0.001, 2e-9  # replay takes at most the first, plus the second for each byte of state
 
 
 class Rollback:
     def __init__(self, state_bytes: int, *, is_new: bool) -> None:
-        self._byte_limit, self._work_limit = self.held_bytes(state_bytes), REPLAY_WORK * state_bytes + 1e6
+        self._byte_limit = self.held_bytes(state_bytes)
+        self._time_limit = REPLAY_SECONDS + BYTE_SECONDS * state_bytes
         self._base: State | None = None  # None stands for a new learner's state
         self._steps = 0
         self._since: list[tuple[Batch, Carry]] = []
-        self._bytes, self._work = 0, 0.0
-        self._outdated = not is_new
+        self._bytes, self._seconds = 0, 0.0
+        self.is_due = not is_new  # whether the copy must be renewed before the next batch
 
     @staticmethod
     def held_bytes(state_bytes: int) -> int:
         return state_bytes // 8 + 8 * BATCH_BYTES
 
-    def is_due(self) -> bool:
-        """Whether the next `prepare` copies the state."""
-        return self._outdated
-
-    def prepare(self, state: State, steps: int) -> None:
-        """Call before learning a batch."""
-        if not self._outdated:
-            return
+    def renew(self, state: State, steps: int) -> None:
         base = self._base or {}
         for name, array in state.items():
             if not array.flags.writeable:
@@ -43,13 +37,13 @@ class Rollback:
                 np.copyto(base[name], array)
             else:
                 base[name] = array.copy()
-        self._base, self._steps, self._outdated = base, steps, False
+        self._base, self._steps, self.is_due = base, steps, False
 
-    def record(self, batch: Batch, carry: Carry, work: float) -> None:
+    def record(self, batch: Batch, carry: Carry, seconds: float) -> None:
         """Call after learning a batch, with the carry from before it."""
         self._bytes += BATCH_BYTES + batch.nbytes + 12 * len(carry.trace_values)
-        self._work += work
-        if self._bytes > self._byte_limit or self._work > self._work_limit:
+        self._seconds += seconds
+        if self._bytes > self._byte_limit or self._seconds > self._time_limit:
             self._forget()
         else:
             self._since.append((batch.owned(), carry))
@@ -62,4 +56,4 @@ class Rollback:
         return taken
 
     def _forget(self) -> None:
-        self._since, self._bytes, self._work, self._outdated = [], 0, 0.0, True
+        self._since, self._bytes, self._seconds, self.is_due = [], 0, 0.0, True

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, field_validator
 
 from tdserve.learning.batch import LARGEST
-from tdserve.learning.encoders import Block
+from tdserve.learning.boxing import unboxed, whole
+from tdserve.learning.encoders import BLOCKS, Block
 from tdserve_client.errors import TdserveError
 
 MAX_FEATURES = 2**24
@@ -30,36 +31,26 @@ _USUAL_NAMES = {
 }
 
 
-def _unboxed(value: Any) -> Any:
-    """R and MATLAB may write a one-element list for a single value."""
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
-
-
-def _whole(value: Any) -> Any:
-    value = _unboxed(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _word(value: Any) -> Any:
-    value = _unboxed(value)
+    value = unboxed(value)
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
 def _flag(value: Any) -> Any:
-    value = _unboxed(value)
+    value = unboxed(value)
     return bool(value) if value in (0, 1) else value
 
 
 def _flat(value: Any) -> Any:
     """A bare number, or a list nested as k x 1 or 1 x k."""
-    value = _unboxed(value)
-    return [_unboxed(item) for item in value] if isinstance(value, list) else [value]
+    value = unboxed(value)
+    return [unboxed(item) for item in value] if isinstance(value, list) else [value]
 
 
 Number = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=-LARGEST, le=LARGEST)]
-Positive = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=0, le=LARGEST), BeforeValidator(_unboxed)]
-NonNegative = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=LARGEST), BeforeValidator(_unboxed)]
-Share = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=1), BeforeValidator(_unboxed)]
+Positive = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=0, le=LARGEST), BeforeValidator(unboxed)]
+NonNegative = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=LARGEST), BeforeValidator(unboxed)]
+Share = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=1), BeforeValidator(unboxed)]
 Auto = Annotated[Literal["auto"], BeforeValidator(_word)]
 FeatureNames = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Strict(), Field(min_length=1)]
 
@@ -76,7 +67,7 @@ class Schedule(_Model):
     power: NonNegative
 
 
-Step = Positive | Annotated[Schedule, BeforeValidator(_unboxed)] | Auto
+Step = Positive | Annotated[Schedule, BeforeValidator(unboxed)] | Auto
 
 
 class Changes(_Model):
@@ -90,7 +81,7 @@ class Changes(_Model):
 class Settings(Changes):
     """`gamma` is required, and so is `features` or `encoder`. /v1/algorithms lists the rest by algorithm."""
 
-    features: Annotated[int, Strict(), Field(ge=1), BeforeValidator(_whole)] | FeatureNames | None = None
+    features: Annotated[int, Strict(), Field(ge=1), BeforeValidator(whole)] | FeatureNames | None = None
     gamma: Share
     algorithm: Annotated[str, Field(max_length=40), BeforeValidator(_word)] = "auto"
     trace_decay: Share | None = None
@@ -99,9 +90,9 @@ class Settings(Changes):
     safeguard: Annotated[bool, Strict(), BeforeValidator(_flag)] | None = None
     objective: Annotated[Literal["msbe", "mspbe", "neu"], BeforeValidator(_word)] | None = None
     refit: Annotated[bool, Strict(), BeforeValidator(_flag)] | None = None
-    w_decay: NonNegative | None = None
-    updates_per_step: Annotated[int, Strict(), Field(ge=1, le=4096), BeforeValidator(_whole)] | None = None
-    index_base: Annotated[int, Strict(), Field(ge=0, le=1), BeforeValidator(_whole)] = 0
+    w_decay: NonNegative | Auto | None = None
+    updates_per_step: Annotated[int, Strict(), Field(ge=1, le=4096), BeforeValidator(whole)] | None = None
+    index_base: Annotated[int, Strict(), Field(ge=0, le=1), BeforeValidator(whole)] = 0
     encoder: Annotated[list[Block], Field(min_length=1, max_length=1024)] | None = None
 
     @field_validator("encoder", mode="before")
@@ -168,9 +159,7 @@ def _explain(invalid: ValidationError, model: type[_Model], given: dict[str, Any
             return unknown_field(str(name), model.model_fields)
         if parents[0] != "encoder":
             return unknown_field(str(name), Schedule.model_fields, str(parents[0]))
-        return TdserveError(
-            422, "unknown_field", f"a {parents[2]} block has no field {str(name)[:40]!r}", f"encoder[{parents[1]}]"
-        )
+        return unknown_field(str(name), BLOCKS[str(parents[2])].model_fields, f"encoder[{parents[1]}]")
     setting = errors[0]["loc"][0]
     of_setting = [error for error in errors if error["loc"][0] == setting]
     error = min(of_setting, key=lambda e: e["type"].endswith(("_type", "literal_error")) - len(e["loc"]) / 10)

@@ -71,7 +71,8 @@ class Streams:
         """Record that the stream was learned from, and the digests of the numbered messages among those."""
         stream = self._streams.get(name) or self.add(name, Stream())
         self._streams.move_to_end(name)
-        self.nbytes += 12 * (len(carry.trace_values) - len(stream.carry.trace_values))
+        if carry.trace_values is not stream.carry.trace_values:
+            self.nbytes += 12 * (len(carry.trace_values) - len(stream.carry.trace_values))
         stream.carry = carry
         if digests:
             self.nbytes -= 8 * len(stream.digests)

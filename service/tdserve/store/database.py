@@ -9,14 +9,16 @@ import xxhash
 
 FORMAT = 1
 
-# A session's records are cut into pieces, keyed by its id, a side (0 or 1) and a position. The current side starts
-# with a checkpoint; the next checkpoint is written on the other one. `side` is null until the first one is whole.
+# Each checkpoint starts a generation of a session's records; the session's is null until its first is whole. Records
+# are cut into pieces, keyed by the session's id, the generation's parity and a position. So a generation overwrites
+# the one before last, which costs half as much as deleting and inserting.
 SCHEMA = (
     """CREATE TABLE tdserve_sessions (
-        id {serial}, name {name} NOT NULL UNIQUE, epoch BIGINT NOT NULL, side INTEGER,
+        id {serial}, name {name} NOT NULL UNIQUE, epoch BIGINT NOT NULL, generation BIGINT,
         memory BIGINT NOT NULL DEFAULT 0, progress {blob}, config {blob})""",
     """CREATE TABLE tdserve_pieces (
-        key {key} PRIMARY KEY, more INTEGER NOT NULL, checksum BIGINT NOT NULL, data {blob} NOT NULL)""",
+        key {key} PRIMARY KEY, generation BIGINT NOT NULL, more INTEGER NOT NULL, checksum BIGINT NOT NULL,
+        data {blob} NOT NULL)""",
 )
 
 
@@ -54,8 +56,8 @@ class Database(ABC):
         """Put what was committed beyond a power cut. Safe to call from another thread."""
 
 
-def checksum(key: int, more: int, data: bytes | memoryview) -> int:
-    return xxhash.xxh3_64_intdigest(data, 2 * key + more) >> 1
+def checksum(key: int, generation: int, more: int, data: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(data, (2 * key + more) ^ (generation << 20)) >> 1
 
 
 def check_format(found: int, where: str) -> None:

@@ -81,7 +81,7 @@ def _inspect(path: Path) -> bool:
         if application != APPLICATION_ID:
             raise UnusableStoreError(f"{path} is some other program's database; choose another --store")
         check_format(version, str(path))
-        pieces = connection.execute("SELECT checksum, key, more, data FROM tdserve_pieces")
+        pieces = connection.execute("SELECT checksum, key, generation, more, data FROM tdserve_pieces")
         try:
             whole = connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
             whole = whole and all(stored == checksum(*piece) for stored, *piece in pieces)

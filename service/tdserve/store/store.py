@@ -19,6 +19,7 @@ log = logging.getLogger("tdserve")
 
 PIECE_BYTES = 2**20  # a longer record takes several transactions, so that other sessions' commits fit between
 QUICK_BYTES = 2**19  # up to here, a quick database is used right on the event loop
+KEPT_MEMORY = 2**21  # a larger session's old generation is deleted, and does not wait to be overwritten
 SYNC_SECONDS = 0.5
 SHARED_PATIENCE = 8.0  # seconds to wait for a database that neither answers nor fails
 
@@ -73,22 +74,18 @@ class Store:
         return await self._call(QUICK_BYTES + 1, tables.census)
 
     async def append(self, lease: Lease, record: bytes, progress: bytes | None) -> None:
-        assert lease.side is not None
-        if lease.tidy and len(record) <= PIECE_BYTES:
-            statement = tables.insert_piece(lease.key(lease.side, lease.position), 0, record)
-            await self._commit(Write(lease, [statement], len(record), progress))
-            lease.position += 1
-        else:
-            lease.position = await self._write(lease, lease.side, lease.position, record, Write(lease, [], 0, progress))
+        assert lease.generation is not None
+        await self._write(lease, lease.generation, lease.position, record, Write(lease, [], 0, progress))
 
     async def checkpoint(
         self, lease: Lease, record: bytes, memory: int, config: bytes | None, progress: bytes | None
     ) -> None:
-        """Start the session's journal anew with this record."""
-        side = 1 if lease.side == 0 else 0
-        switch = [tables.switch_side(lease, side, memory, config), tables.delete_side(lease, 1 - side)]
-        lease.position = await self._write(lease, side, 0, record, Write(lease, switch, lease.memory, progress))
-        lease.side, lease.memory = side, memory
+        """Start a generation with this record. A small session's last one stays, to be overwritten by the next."""
+        generation = (lease.generation or 0) + 1
+        kept = lease.position if lease.memory <= KEPT_MEMORY else 0
+        switch = [tables.switch_to(lease, generation, memory, config), tables.clear_from(lease, generation - 1, kept)]
+        await self._write(lease, generation, 0, record, Write(lease, switch, lease.memory, progress))
+        lease.generation, lease.memory = generation, memory
 
     async def delete(self, lease: Lease) -> None:
         await self._commit(Write(lease, tables.delete_session(lease), lease.memory))
@@ -108,29 +105,33 @@ class Store:
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._database.close))
 
-    async def _write(self, lease: Lease, side: int, position: int, record: bytes, last: Write) -> int:
-        """Write a record piece by piece, the last piece together with `last`. Return the next position."""
-        leftovers = [tables.delete_pieces(lease.key(side, position), lease.key(side + 1))]
-        if side == lease.side:
-            leftovers.append(tables.delete_side(lease, 1 - side))
-        first, lease.tidy = [] if lease.tidy else leftovers, False
-        *early, final = (
-            memoryview(record)[start : start + PIECE_BYTES] for start in range(0, len(record) or 1, PIECE_BYTES)
-        )
+    async def _write(self, lease: Lease, generation: int, position: int, record: bytes, last: Write) -> None:
+        """Write a record piece by piece, the last piece together with `last`."""
+        first = [] if lease.tidy else self._clear_unfinished(lease)
+        rest: bytes | memoryview = record
+        lease.tidy = False
         try:
-            for piece in early:
+            while len(rest) > PIECE_BYTES:
+                piece, rest = memoryview(rest)[:PIECE_BYTES], memoryview(rest)[PIECE_BYTES:]
                 await self._commit(
-                    Write(lease, [*first, tables.insert_piece(lease.key(side, position), 1, piece)], len(piece))
+                    Write(lease, [*first, tables.put_piece(lease, generation, position, 1, piece)], PIECE_BYTES)
                 )
                 first, position = [], position + 1
         except StoreError:
             with suppress(StoreError, StaleError):  # give a full disk its room back
-                await self._commit(Write(lease, leftovers, len(record)))
+                await self._commit(Write(lease, self._clear_unfinished(lease), len(record)))
             raise
-        statements = [*first, tables.insert_piece(lease.key(side, position), 0, final), *last.statements]
-        await self._commit(Write(lease, statements, len(final) + last.size, last.progress))
-        lease.tidy = True
-        return position + 1
+        last.statements[:0] = *first, tables.put_piece(lease, generation, position, 0, rest)
+        last.size += len(rest)
+        await self._commit(last)
+        lease.position, lease.tidy = position + 1, True
+
+    @staticmethod
+    def _clear_unfinished(lease: Lease) -> list[tables.Statement]:
+        """Delete the pieces of a record or a checkpoint that a crash or a failure cut short."""
+        current = lease.generation or 0
+        own_tail = [tables.clear_from(lease, current, lease.position)] if lease.position else []
+        return [*own_tail, tables.clear_from(lease, current + 1)]
 
     async def _commit(self, write: Write) -> None:
         if self.writers <= 1 and not self._committer:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tdserve.store.database import Database, StoreError, checksum
 
-SIDE = 2**31  # keys to a side of a session
+POSITIONS = 2**31  # keys to a generation
 Statement = tuple[str, Sequence[Any]]
 
 
@@ -25,13 +25,13 @@ class Lease:
 
     id: int
     epoch: int
-    side: int | None
+    generation: int | None
     memory: int
     position: int = 0  # of the next piece
     tidy: bool = False  # whether pieces of records that were never finished are known to be gone
 
-    def key(self, side: int, position: int = 0) -> int:
-        return (2 * self.id + side) * SIDE + position
+    def key(self, generation: int, position: int = 0) -> int:
+        return (2 * self.id + generation % 2) * POSITIONS + position
 
 
 @dataclass(slots=True)
@@ -44,24 +44,27 @@ class Write:
     progress: bytes | None = None  # for other nodes' listings
 
 
-def insert_piece(key: int, more: int, data: bytes | memoryview) -> Statement:
-    return "INSERT INTO tdserve_pieces VALUES (?, ?, ?, ?)", (key, more, checksum(key, more, data), data)
+_PUT_PIECE = """INSERT INTO tdserve_pieces VALUES (?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE
+    SET generation = excluded.generation, more = excluded.more, checksum = excluded.checksum, data = excluded.data"""
 
 
-def delete_pieces(start: int, stop: int) -> Statement:
-    return "DELETE FROM tdserve_pieces WHERE key >= ? AND key < ?", (start, stop)
+def put_piece(lease: Lease, generation: int, position: int, more: int, data: bytes | memoryview) -> Statement:
+    key = lease.key(generation, position)
+    return _PUT_PIECE, (key, generation, more, checksum(key, generation, more, data), data)
 
 
-def delete_side(lease: Lease, side: int) -> Statement:
-    return delete_pieces(lease.key(side), lease.key(side + 1))
+def clear_from(lease: Lease, generation: int, position: int = 0) -> Statement:
+    start = lease.key(generation)
+    return "DELETE FROM tdserve_pieces WHERE key >= ? AND key < ?", (start + position, start + POSITIONS)
 
 
-def switch_side(lease: Lease, side: int, memory: int, config: bytes | None) -> Statement:
-    return "UPDATE tdserve_sessions SET side = ?, memory = ?, config = ? WHERE id = ?", (side, memory, config, lease.id)
+def switch_to(lease: Lease, generation: int, memory: int, config: bytes | None) -> Statement:
+    sql = "UPDATE tdserve_sessions SET generation = ?, memory = ?, config = ? WHERE id = ?"
+    return sql, (generation, memory, config, lease.id)
 
 
 def delete_session(lease: Lease) -> list[Statement]:
-    return [delete_pieces(lease.key(0), lease.key(2)), ("DELETE FROM tdserve_sessions WHERE id = ?", (lease.id,))]
+    return [clear_from(lease, 0), clear_from(lease, 1), ("DELETE FROM tdserve_sessions WHERE id = ?", (lease.id,))]
 
 
 def commit(database: Database, writes: list[Write]) -> list[Write]:
@@ -87,7 +90,7 @@ def _fence(database: Database, write: Write) -> bool:
 
 
 def look(database: Database, name: str) -> Lease | None:
-    sql = "SELECT id, epoch, side, memory FROM tdserve_sessions WHERE name = ? AND side IS NOT NULL"
+    sql = "SELECT id, epoch, generation, memory FROM tdserve_sessions WHERE name = ? AND generation IS NOT NULL"
     return _lease(database.execute(sql, (name,)))
 
 
@@ -95,8 +98,8 @@ def take(database: Database, name: str) -> Lease | None:
     """Take a session over. A file has no other node to shut out, and must stay readable when the disk is full."""
     if not database.shared:
         return look(database, name)
-    sql = """UPDATE tdserve_sessions SET epoch = epoch + 1 WHERE name = ? AND side IS NOT NULL
-        RETURNING id, epoch, side, memory"""
+    sql = """UPDATE tdserve_sessions SET epoch = epoch + 1 WHERE name = ? AND generation IS NOT NULL
+        RETURNING id, epoch, generation, memory"""
     return _lease(database.execute(sql, (name,)))
 
 
@@ -108,8 +111,8 @@ def _lease(rows: Iterable[Any]) -> Lease | None:
 def reserve(database: Database, name: str) -> Lease:
     """Claim a free name. The session exists once its first checkpoint is whole."""
     sql = """INSERT INTO tdserve_sessions (name, epoch) VALUES (?, 0) ON CONFLICT (name)
-        DO UPDATE SET epoch = tdserve_sessions.epoch + 1 WHERE tdserve_sessions.side IS NULL
-        RETURNING id, epoch, side, memory"""
+        DO UPDATE SET epoch = tdserve_sessions.epoch + 1 WHERE tdserve_sessions.generation IS NULL
+        RETURNING id, epoch, generation, memory"""
     with database.transaction():
         lease = _lease(database.execute(sql, (name,)))
     if lease is None:
@@ -124,31 +127,34 @@ def verify(database: Database, lease: Lease) -> None:
 
 def read(database: Database, lease: Lease) -> list[bytearray]:
     """The session's whole records, the checkpoint first. The lease moves to where the next one goes."""
-    assert lease.side is not None
-    start = lease.key(lease.side)
-    sql = "SELECT key, more, checksum, data FROM tdserve_pieces WHERE key >= ? AND key < ? ORDER BY key"
+    assert lease.generation is not None
+    start = lease.key(lease.generation)
+    sql = """SELECT key, more, checksum, data FROM tdserve_pieces WHERE key >= ? AND key < ? AND generation = ?
+        ORDER BY key"""
+    pieces = database.execute(sql, (start, start + POSITIONS, lease.generation))
     records, record, whole = [], bytearray(), True
-    for position, (key, more, stored, data) in enumerate(database.execute(sql, (start, start + SIDE))):
-        whole &= key == start + position and stored == checksum(key, more, data)
+    for position, (key, more, stored, data) in enumerate(pieces):
+        whole &= key == start + position and stored == checksum(key, lease.generation, more, data)
         record += data
         if not more:
             records.append(record)
             record, lease.position = bytearray(), position + 1
     if not (whole and records):
-        verify(database, lease)  # another node's checkpoint may have cleared this side
+        verify(database, lease)  # another node's checkpoint may have replaced these pieces
         raise StoreError("the stored session is damaged; delete it, or import a snapshot over it")
     return records
 
 
 def page(database: Database, after: str, limit: int) -> list[tuple[str, bytes | None, bytes | None]]:
     """Names in order, each with the config and progress that its node last wrote."""
-    sql = (
-        "SELECT name, config, progress FROM tdserve_sessions WHERE name > ? AND side IS NOT NULL ORDER BY name LIMIT ?"
-    )
+    sql = """SELECT name, config, progress FROM tdserve_sessions WHERE name > ? AND generation IS NOT NULL
+        ORDER BY name LIMIT ?"""
     return list(database.execute(sql, (after, limit)))
 
 
 def census(database: Database) -> dict[str, Lease]:
     """Every session as it stands, without taking any."""
-    rows = database.execute("SELECT name, id, epoch, side, memory FROM tdserve_sessions WHERE side IS NOT NULL")
+    rows = database.execute(
+        "SELECT name, id, epoch, generation, memory FROM tdserve_sessions WHERE generation IS NOT NULL"
+    )
     return {name: Lease(*lease) for name, *lease in rows}

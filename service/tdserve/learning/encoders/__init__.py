@@ -1,6 +1,6 @@
 """Turn raw observations into features. Stored sessions are replayed through this code, so its layout is a format."""
 
-from tdserve.learning.encoders.blocks import Block
+from tdserve.learning.encoders.blocks import BLOCKS, Block
 from tdserve.learning.encoders.encoder import Encoder
 
-__all__ = ["Block", "Encoder"]
+__all__ = ["BLOCKS", "Block", "Encoder"]

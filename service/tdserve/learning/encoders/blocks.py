@@ -1,33 +1,26 @@
-"""The blocks of the `encoder` setting, as users write them. MATLAB and R do not tell a number from a list of one."""
+"""The blocks of the `encoder` setting, as users write them."""
 
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, TypeAdapter
 
+from tdserve.learning.boxing import unboxed, whole
+
 T = TypeVar("T")
 
 
-def _bare(value: Any) -> Any:
-    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
-
-
 def _listed(value: Any) -> Any:
-    value = _bare(value)
+    value = unboxed(value)
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def _whole(value: Any) -> Any:
-    value = _bare(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-Count = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)]
-Position = Annotated[int, Field(strict=True, ge=0, lt=2**24), BeforeValidator(_whole)]
-Bound = Annotated[float, Field(strict=True), BeforeValidator(_bare)]  # the encoder refuses infinity, naming the input
+Count = Annotated[int, Field(strict=True, ge=1), BeforeValidator(whole)]
+Position = Annotated[int, Field(strict=True, ge=0, lt=2**24), BeforeValidator(whole)]
+Bound = Annotated[float, Field(strict=True), BeforeValidator(unboxed)]  # the encoder refuses infinity, naming the input
 Coordinate = Annotated[Bound, Field(allow_inf_nan=False)]
-Share = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False), BeforeValidator(_bare)]
+Share = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False), BeforeValidator(unboxed)]
 Several = Annotated[list[T], Field(min_length=1, fail_fast=True), BeforeValidator(_listed)]
-OneOrSeveral = Annotated[Several[T], PlainSerializer(_bare)]
+OneOrSeveral = Annotated[Several[T], PlainSerializer(unboxed)]
 
 _COUNTS: TypeAdapter[list[int]] = TypeAdapter(Several[Count])
 _POINTS: TypeAdapter[list[list[float]]] = TypeAdapter(Annotated[list[Several[Coordinate]], Field(fail_fast=True)])
@@ -49,7 +42,7 @@ def _counts_or_points(value: Any) -> Any:
 Centers = Annotated[
     list[int] | list[list[float]],
     BeforeValidator(_counts_or_points, json_schema_input_type=int | list[int] | list[list[float]]),
-    PlainSerializer(lambda centers: centers if _is_nested(centers) else _bare(centers)),
+    PlainSerializer(lambda centers: centers if _is_nested(centers) else unboxed(centers)),
 ]
 
 
@@ -109,7 +102,7 @@ class FourierBlock(BoundedBlock):
     """Cosines of every frequency from 0 to `order` in each input."""
 
     type: Literal["fourier"]
-    order: Annotated[int, Field(strict=True, ge=0), BeforeValidator(_whole)]
+    order: Annotated[int, Field(strict=True, ge=0), BeforeValidator(whole)]
 
 
 class RbfBlock(BoundedBlock):
@@ -128,15 +121,22 @@ class RbfBlock(BoundedBlock):
         return super().per_input() | {"centers": centers} | ({"width": self.width} if self.width else {})
 
 
-_TYPES = ("bias", "raw", "one_hot", "tiles", "fourier", "rbf")
+BLOCKS: dict[str, type[BaseBlock]] = {
+    "bias": BiasBlock,
+    "raw": RawBlock,
+    "one_hot": OneHotBlock,
+    "tiles": TilesBlock,
+    "fourier": FourierBlock,
+    "rbf": RbfBlock,
+}
 
 
 def _with_type(block: Any) -> Any:
     if isinstance(block, BaseBlock):
         return block
-    if not isinstance(block, dict) or _bare(block.get("type")) not in _TYPES:
-        raise ValueError(f"must be an object whose type is one of {', '.join(_TYPES)}")
-    return block | {"type": _bare(block["type"])}
+    if not isinstance(block, dict) or unboxed(block.get("type")) not in tuple(BLOCKS):
+        raise ValueError(f"must be an object whose type is one of {', '.join(BLOCKS)}")
+    return block | {"type": unboxed(block["type"])}
 
 
 Block = Annotated[
