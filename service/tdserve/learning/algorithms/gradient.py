@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tdserve.learning.algorithms import gradient_kernel
+from tdserve.learning.algorithms import gradient_kernel, guard
 from tdserve.learning.algorithms import gradient_rules as rules
 from tdserve.learning.algorithms import working_set as ws
 from tdserve.learning.algorithms.base import Algorithm, Method, NotFiniteError, State, Task, schedule
@@ -52,7 +52,8 @@ class Gradient(Algorithm):
             *schedule(settings.alpha),
             *schedule(settings.beta),
             decay=settings.trace_decay or 0.0,
-            w_decay=1.0 if rule == rules.GTD else settings.w_decay or 0.0,
+            w_decay=1.0 if rule == rules.GTD or settings.w_decay == "auto" else float(settings.w_decay or 0),
+            guarded=settings.w_decay == "auto",
             eta=settings.eta if isinstance(settings.eta, float) else 0.0,
             tau=noise_span(task.features) if settings.eta == "auto" else 0.0,
             dual=dual,
@@ -71,7 +72,7 @@ class Gradient(Algorithm):
             ws.THETA: True,
         }
         last = max(field for field, needed in needs.items() if needed)
-        return {"table": (self.features, last + 1), "totals": (ws.TOTALS,)}
+        return {"table": (self.features, last + 1), "totals": (guard.GUARDED_TOTALS if tuning.guarded else ws.TOTALS,)}
 
     def start(self, state: State) -> None:
         table = state["table"]
@@ -152,7 +153,7 @@ MEYER = "Meyer, Shen, Diepold, l1 Regularized Gradient Temporal-Difference Learn
 METHODS = (
     _method("td", rules.TD, "TD(lambda); may diverge off-policy", "Sutton 1988", trace_decay=0.0),
     _method("gtd", rules.GTD, "Gradient descent on the expected TD update's norm", "Sutton, Szepesvari, Maei 2008"),
-    _method("gtd2", rules.GTD2, "Gradient descent on the projected Bellman error", "Sutton et al. 2009", trace_decay=0.0),
+    _method("gtd2", rules.GTD2, "Descent on the projected Bellman error", "Sutton et al. 2009", trace_decay=0.0),
     _method("tdc", rules.TDC, "TD with a gradient correction", "Sutton et al. 2009; Maei 2011", trace_decay=0.0),
     _method("gtd-ist", rules.GTD, "GTD with a soft threshold after each step", MEYER, eta="auto"),
     _method("gtd2-ist", rules.GTD2, "GTD2 with a soft threshold after each step", MEYER, eta="auto"),
@@ -162,7 +163,7 @@ METHODS = (
         "tdc-rda", rules.TDC, "TDC with dual averaging, which leaves useless weights at exactly zero",
         "Sutton et al. 2009; Xiao 2010", dual=True, eta="auto", w_decay=0.0,
     ),
-    _method("tdrc", rules.TDC, "TDC with a regularised correction", "Ghiassian et al. 2020", trace_decay=0.0, w_decay=1.0),
+    _method("tdrc", rules.TDC, "TDC whose correction decays", "Ghiassian et al. 2020", trace_decay=0.0, w_decay=1.0),
     _method("etd", rules.ETD, "Emphatic TD(lambda)", "Sutton, Mahmood, White 2016", trace_decay=0.0),
     _method(
         "true-online-td", rules.TRUE_ONLINE, "TD(lambda) that matches the online forward view; needs alpha",

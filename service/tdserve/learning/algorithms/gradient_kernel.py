@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from tdserve.learning.algorithms import gradient_rules as rules
-from tdserve.learning.algorithms import scales, working_set
+from tdserve.learning.algorithms import guard, scales, working_set
 from tdserve.learning.algorithms.base import TD_ERROR, VALUE, soft_threshold, step_size
 from tdserve.learning.algorithms.working_set import (
     ANNEAL,
@@ -47,6 +47,7 @@ LANES = 8  # dense rows are padded with zeros to whole vectors of this many numb
 LOOK_AHEAD = 2  # rows between asking for a sparse row's features and using them
 BELOW_ROUNDING = 1e-17  # a trace entry this much smaller than the whole trace is dropped
 GTD_AVERAGING = 0.01  # gtd's automatic beta
+KEPT_NOISE = 0.3  # the share of a step that counts as noise once RDA keeps the weight, which then shrinks far less
 FAILED = -1
 
 
@@ -62,6 +63,7 @@ class Tuning(NamedTuple):
     beta_power: float
     decay: float
     w_decay: float
+    guarded: float  # whether w_decay is "auto"
     eta: float
     tau: float  # with an automatic eta, how many standard deviations of noise the threshold spans; otherwise 0
     dual: float
@@ -159,6 +161,7 @@ def _update_weights(
         work[W, s] = w_keep * work[W, s] + work[w_rate, s] * (move.w_z * z + move.w_phi * phi)
         amount = rate * shrink
         if estimate:
+            amount *= KEPT_NOISE if dual and work[THETA, s] != 0.0 else 1.0
             total = math.sqrt(work[THRESHOLD, s] ** 2 + (amount * phi) ** 2)
             amount = total - work[THRESHOLD, s]
             work[THRESHOLD, s] = total
@@ -189,6 +192,9 @@ def _step(
     delta = reward + g * next_value - value
     alpha = step_size(tuning.alpha, tuning.alpha_offset, tuning.alpha_power, steps)
     beta = step_size(tuning.beta, tuning.beta_offset, tuning.beta_power, steps)
+    w_decay = tuning.w_decay
+    if tuning.guarded and guard.is_alarmed(totals, reward, rho, value, g * next_value):
+        rule, w_decay = rules.GTD2, 0.0
 
     traced = tuning.decay > 0
     phi_z = dot(work[PHI, :size], work[TRACE]) if rule == rules.TRUE_ONLINE else 0.0
@@ -200,13 +206,13 @@ def _step(
     move = rules.move(rule, rules.Seen(rho, g, tuning.decay, value, delta, phi_w, z_w), alpha, carry)
     carry[LAST_DISCOUNT], carry[LAST_VALUE] = g, next_value
 
-    w_keep, w_rate = 1 - beta * tuning.w_decay, RATE
+    w_keep, w_rate = 1 - beta * w_decay, RATE
     if memory.automatic:
         reach = max(norm, next_norm)
         if reach == 0.0:
             return prediction
         alpha = beta = _automatic_step(totals, max(max(1.0, rho) * reach, math.sqrt(z_norm * reach)))
-        w_keep = 1 - tuning.w_decay * alpha / math.sqrt(1 + steps / ANNEAL)
+        w_keep = 1 - w_decay * alpha / math.sqrt(1 + steps / ANNEAL)
         if rule == rules.GTD:
             beta, w_keep, w_rate = GTD_AVERAGING, 1 - GTD_AVERAGING, UNIT
     if w_keep != 1.0:
@@ -218,7 +224,8 @@ def _step(
         alpha * move.z, alpha * (move.phi + along * move.z), alpha * move.phi_next,
         beta * move.w_z, beta * (move.w_phi + along * move.w_z),
     )  # fmt: skip
-    shrink = alpha * (tuning.tau * rho * delta if tuning.tau else tuning.eta)
+    error = phi_w if rule == rules.GTD else delta  # gtd's steps are far shorter than TD's, and so is their noise
+    shrink = alpha * (tuning.tau * rho * error if tuning.tau else tuning.eta)
     if tuning.tau and memory.dual:
         _update_weights(work, size, move, w_keep, w_rate, shrink, True, True)
     elif tuning.tau:
@@ -230,7 +237,10 @@ def _step(
     return prediction
 
 
-@kernel(*BATCH, INT, VECTOR, VECTOR, OUT_MATRIX, OUT_VECTOR, OUT_VECTOR, INDICES, VECTOR, OUT_MATRIX, OUT_INDICES, OUT_MATRIX)  # fmt: skip
+@kernel(
+    *BATCH, INT, VECTOR, VECTOR, OUT_MATRIX, OUT_VECTOR, OUT_VECTOR, INDICES, VECTOR, OUT_MATRIX, OUT_INDICES,
+    OUT_MATRIX,
+)  # fmt: skip
 def learn(
     values: Floats, indptr: Ints, indices: Ints, next_values: Floats, next_indptr: Ints, next_indices: Ints,
     outcomes: Floats, steps: int, settings: Floats, theta0: Floats, table: Floats, totals: Floats, carry: Floats,

@@ -50,7 +50,7 @@ def trace_weights(
 
 @inlined
 def move(rule: int, s: Seen, alpha: float, carry: Floats) -> Move:
-    if rule == TD or rule == ETD:
+    if rule in (TD, ETD):
         # theta += alpha delta z
         return Move(s.delta, 0.0, 0.0, 0.0, 0.0)
     if rule == TRUE_ONLINE:

@@ -26,6 +26,7 @@ B, SQUARES, SEEN, EXTRA = range(1, 5)  # rows of "vectors". EXTRA is ilstd's b -
 A, C, H = range(3)  # of "sums", as many as a method keeps. H is sum rho d d^T
 RHO_SUM, RHO_SQUARES, REWARD_SQUARES = range(3)  # of "totals". The last is sum rho r^2
 AUTOMATIC_RIDGE = 0.01  # times each column's mean square
+FAINT = 1e-12  # the least scale. A column seen only in its far tail, as RBFs are, must not get a weight that overflows
 
 
 class Tuning(NamedTuple):
@@ -38,6 +39,12 @@ class Tuning(NamedTuple):
 
 
 TUNINGS = len(Tuning._fields)
+
+
+@inlined
+def _is_half(which: int, sums: int) -> bool:
+    """Whether only a triangle is kept: of td-ist's two symmetric sums, by which no kernel multiplies."""
+    return which != A and sums > H
 
 
 @inlined
@@ -56,7 +63,7 @@ def _accumulate(
         add_scaled(vectors[EXTRA], rho * reward, scratch[D])
     for which in range(len(sums)):
         left, right, weight = (TRACE, D, 1.0) if which == A else (PHI, PHI, 1.0) if which == C else (D, D, rho)
-        add_outer(sums[which], weight, scratch[left], scratch[right], places)
+        add_outer(sums[which], weight, scratch[left], scratch[right], places, _is_half(which, len(sums)))
 
 
 @inlined
@@ -86,8 +93,9 @@ def _lspe(
 
 @inlined
 def _ilstd(vectors: Floats, sums: Floats, scratch: Floats, places: Ints, alpha: float, updates: int) -> None:
-    residual = vectors[EXTRA]
-    if alpha == 0.0:
+    """The automatic step never takes an entry of the residual past zero, as a large rho would make it do."""
+    residual, automatic = vectors[EXTRA], alpha == 0.0
+    if automatic:
         largest = 0.0
         for j in range(len(residual)):
             largest = max(largest, vectors[SQUARES, j])
@@ -98,10 +106,11 @@ def _ilstd(vectors: Floats, sums: Floats, scratch: Floats, places: Ints, alpha: 
             if abs(residual[j]) > abs(residual[best]):
                 best = j
         fill(scratch[U], 0.0)
-        scratch[U, best] = alpha * residual[best]
-        vectors[THETA, best] += scratch[U, best]
+        scratch[U, best] = 1.0
         multiply_sum(sums[A], scratch[U], scratch[V], places)
-        add_scaled(residual, -1.0, scratch[V])
+        step = alpha * residual[best] / (max(1.0, alpha * scratch[V, best]) if automatic else 1.0)
+        vectors[THETA, best] += step
+        add_scaled(residual, -step, scratch[V])
 
 
 @kernel(*matrix.KERNEL_TYPES)
@@ -123,13 +132,13 @@ def _learn(
         _accumulate(vectors, sums, totals, scratch, places, outcomes[row, REWARD], rho)
 
         alpha = step_size(tuning.alpha, tuning.alpha_offset, tuning.alpha_power, steps + row)
-        if method == LSTD_RECURSION or method == LSPE_RECURSION:
+        if method in (LSTD_RECURSION, LSPE_RECURSION):
             left, right = (TRACE, D) if method == LSTD_RECURSION else (PHI, PHI)
             gain, stayed_finite = _add_to_inverse(inverse, scratch[left], scratch[right], scratch[U], places)
             sound &= stayed_finite
             if method == LSTD_RECURSION:
                 add_scaled(theta, gain * delta, scratch[U])
-        if method == LSPE or method == LSPE_RECURSION:
+        if method in (LSPE, LSPE_RECURSION):
             _lspe(vectors, sums, inverse, scratch, places, alpha or 1.0, method == LSPE)
         elif method == ILSTD:
             add_scaled(vectors[EXTRA], delta, z)
@@ -140,6 +149,12 @@ def _learn(
         if ends_episode(outcomes, row):
             fill(z, 0.0)
     return all_finite(theta) and all_finite(vectors[EXTRA])
+
+
+def matrices(state: State) -> list[Floats]:
+    """A, C and H, as far as the method keeps them."""
+    sums = state["sums"]
+    return [total(running, _is_half.py_func(which, len(sums))) for which, running in enumerate(sums)]  # type: ignore[attr-defined]
 
 
 class LeastSquares(MatrixMethod):
@@ -162,7 +177,7 @@ class LeastSquares(MatrixMethod):
         """Only the subclasses rebuild."""
 
     def expose(self, state: State, steps: int) -> dict[str, Floats]:
-        exposed = {name: total(running) for name, running in zip("ach", state["sums"], strict=False)}
+        exposed = dict(zip("ach", matrices(state), strict=False))
         exposed["b"] = state["vectors"][B].copy()
         if self._ridge:
             exposed["c_inverse" if "a" in exposed else "a_inverse"] = state["inverse"].T.copy()
@@ -172,7 +187,8 @@ class LeastSquares(MatrixMethod):
         """The root mean square of each column's non-zero values; 1 where there are none, or where 1 is its range."""
         squares, seen = state["vectors"][SQUARES], state["vectors"][SEEN]
         known = self.task.unit_scale() if self.task.unit_scale else False
-        return np.where(known | (squares <= 0), 1.0, np.sqrt(squares / np.maximum(seen, 1)))
+        scales = np.sqrt(squares / np.maximum(seen, 1))
+        return np.where(known | (squares <= 0), 1.0, np.maximum(scales, FAINT * min(scales.max(), 1.0)))
 
 
 class Solved(LeastSquares):

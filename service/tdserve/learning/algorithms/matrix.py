@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdserve.learning.algorithms.base import TD_ERROR, VALUE, Algorithm, NotFiniteError, State, Task
 from tdserve.learning.algorithms.sums import sum_shape
@@ -92,7 +93,7 @@ class MatrixMethod(Algorithm):
         return 1e6 + self.features**3
 
 
-def finite(result: Floats) -> Floats:
+def finite(result: NDArray[Any]) -> Floats:
     if not np.isfinite(result).all():
         raise NotFiniteError
     return result

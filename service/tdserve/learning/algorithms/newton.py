@@ -91,7 +91,7 @@ def _learn(
                 delta = td_error(outcomes, row, theta, scratch)
             if rho > 0.0:
                 _safeguarded_step(vectors, inverse, scratch, places, alpha * rho, delta)
-            add_outer(sums[0], rho if tuning.newton else 1.0, scratch[PHI], right, places)
+            add_outer(sums[0], rho if tuning.newton else 1.0, scratch[PHI], right, places, False)
         else:
             multiply(inverse, scratch[PHI], u, places)
             if tuning.newton:  # P inverts M = (1 - beta) M - beta rho phi d^T, and theta moves first

@@ -58,7 +58,8 @@ def _choose(given: Settings, features: int) -> tuple[Method, dict[str, Any]]:
         raise TdserveError(422, "unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
     if features <= AUTO_MATRIX_FEATURES:
         return METHODS["lstd" if given.eta is None else "td-ist"], {}
-    return (METHODS["tdrc"], {}) if given.eta is None else (METHODS["tdc-rda"], {"w_decay": 1.0})
+    w_decay = "auto" if given.alpha in (None, "auto") else 1.0  # given steps ask for the paper's rule
+    return METHODS["tdrc" if given.eta is None else "tdc-rda"], {"w_decay": w_decay}
 
 
 def _unused(name: str, method: Method, asked_for: str) -> TdserveError:

@@ -20,12 +20,13 @@ def sum_shape(features: int) -> tuple[int, int]:
     return features + 2 * PENDING + 1, features
 
 
-def total(running: Floats) -> Floats:
+def total(running: Floats, half: bool = False) -> Floats:
     """The matrix that a sum stands for."""
     k = running.shape[1]
     count = _pending.py_func(running)  # type: ignore[attr-defined]
     matrix: Floats = running[k + PENDING : k + PENDING + count].T @ running[k : k + count]
-    return np.add(matrix, running[:k], out=matrix).T
+    matrix += running[:k]
+    return np.where(np.tri(k, dtype=bool), matrix, matrix.T) if half else matrix.T
 
 
 @inlined
@@ -52,8 +53,8 @@ def list_nonzeros(x: Floats, places: Ints) -> int:
 
 
 @inlined
-def add_outer(running: Floats, weight: float, left: Floats, right: Floats, places: Ints) -> None:
-    """running += weight * left right^T."""
+def add_outer(running: Floats, weight: float, left: Floats, right: Floats, places: Ints, half: bool) -> None:
+    """running += weight * left right^T. Of a `half` sum, which is symmetric, only one triangle is kept up."""
     k = len(left)
     if weight == 0.0:
         return
@@ -71,7 +72,7 @@ def add_outer(running: Floats, weight: float, left: Floats, right: Floats, place
     running[len(running) - 1, 0] = (count + 1) % PENDING
     if count + 1 == PENDING:
         for j in range(k):
-            _add_eight(running[j], pending_right, j, pending_left)
+            _add_eight(running[j, : j + 1 if half else k], pending_right, j, pending_left)
 
 
 @inlined

@@ -6,6 +6,8 @@ With q = (b - A theta) / n, J is mean(rho delta^2) / 2 for msbe, q.(C / n)^-1 q 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, lapack
 
 from tdserve.learning.algorithms import fista, matrix
 from tdserve.learning.algorithms.base import Method, State, Task
@@ -17,13 +19,13 @@ from tdserve.learning.algorithms.least_squares import (
     RHO_SUM,
     B,
     Solved,
+    matrices,
     ridge_solution,
 )  # fmt: skip
-from tdserve.learning.algorithms.sums import total
 from tdserve.learning.jit import Floats
 from tdserve_client.errors import TdserveError
 
-JITTER = 1e-10  # times C's diagonal, in place of a ridge, so that singular features are fine
+DEPENDENT = 1e-10  # a feature with no more than this share of its square to itself is a combination of the others
 ADDING_ROUNDS = 20
 
 
@@ -57,7 +59,7 @@ class _ScaledSums:
 
     def __init__(self, state: State, steps: int, scales: Floats) -> None:
         units = np.outer(scales, scales)
-        self.a, self.c, self.h_matrix = (total(running) / units for running in state["sums"])
+        self.a, self.c, self.h_matrix = (np.divide(total, units, out=total) for total in matrices(state))
         self.b, self.h = state["vectors"][B] / scales, state["vectors"][EXTRA] / scales
         self.totals, self.n, self.scales = state["totals"], steps, scales
 
@@ -66,16 +68,22 @@ class _ScaledSums:
         if name == "msbe":
             return self.h_matrix / self.n, self.h / self.n
         both = np.column_stack([self.a, self.b])
-        if name == "neu":
-            weighted = both * self.scales[:, None] ** 2 / self.n
-        else:
-            given = ridge / self.scales**2 if isinstance(ridge, float) else 0.0
-            diagonal = np.maximum(given, JITTER * np.maximum(self.c.diagonal(), 1))
-            weighted = matrix.solve(matrix.plus_diagonal(self.c.copy(), diagonal), both)
-        product = self.a.T @ weighted / self.n
-        return product[:, :-1], product[:, -1]
+        weighted = both * self.scales[:, None] / math.sqrt(self.n) if name == "neu" else self._whiten(both, ridge)
+        product = weighted.T @ weighted / self.n
+        return product[:-1, :-1], product[-1, :-1]
 
-    def refit(self, support: Floats) -> Floats:
+    def _whiten(self, columns: Floats, ridge: float | str | None) -> Floats:
+        """L^-1 columns, where C = L L^T. A feature that the others add up to gives no row."""
+        given = ridge / self.scales**2 if isinstance(ridge, float) else 0.0
+        c = matrix.finite(matrix.plus_diagonal(self.c.copy(), given))
+        root = np.sqrt(np.where(c.diagonal() > 0, c.diagonal(), 1))
+        c /= np.outer(root, root)
+        factor, order, rank, _ = lapack.dpstrf(c.T, tol=DEPENDENT, lower=True, overwrite_a=True)
+        rows = order[:rank] - 1
+        whitened: Floats = blas.dtrsm(1.0, factor[:rank, :rank], columns[rows] / root[rows, None], lower=True)
+        return whitened
+
+    def refit(self, support: NDArray[np.bool_]) -> Floats:
         """LSTD on the chosen features alone, which undoes their shrinkage."""
         theta = np.zeros(len(support))
         theta[support] = ridge_solution(self.a[np.ix_(support, support)], self.b[support], theta[support])
