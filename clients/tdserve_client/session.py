@@ -226,9 +226,21 @@ class Session:
 
 
 def settings_json(settings: dict[str, Any]) -> str:
-    for name, value in settings.items():
-        try:
-            json.dumps(value, default=plain, allow_nan=False)
-        except ValueError:
-            raise invalid(name, "must be finite", "not_finite") from None
-    return json.dumps(settings, default=plain)
+    try:
+        return json.dumps(settings, default=plain, allow_nan=False)
+    except ValueError:
+        for name, value in json.loads(json.dumps(settings, default=plain)).items():
+            _require_finite(value, name)
+        raise
+
+
+def _require_finite(value: Any, field: str) -> None:
+    """JSON has no NaN or infinity, so the server could only point at a byte."""
+    if isinstance(value, dict):
+        for name, part in value.items():
+            _require_finite(part, f"{field}.{name}")
+    elif isinstance(value, list):
+        for position, part in enumerate(value):
+            _require_finite(part, f"{field}[{position}]")
+    elif isinstance(value, float) and not np.isfinite(value):
+        raise invalid(field, f"is {value}; it must be finite", "not_finite")

@@ -190,6 +190,11 @@ def test_observations_may_be_numbers_tuples_or_arrays(client, name):
     assert pair.predict(spellings[0]) == pair.predict(spellings)[1]
 
 
+def test_an_infinite_bound_is_refused_by_its_place(client, name):
+    with pytest.raises(TdserveError, match=r"encoder\[0\].low\[1\] is -inf"):
+        client.session(name, gamma=0.9, encoder=[{"type": "tiles", "low": np.array([0, -np.inf]), "high": [1, 1]}])
+
+
 def test_sessions_are_created_joined_listed_and_deleted(client, name):
     for suffix in "abcde":
         client.session(name + suffix, **TRACED).learn([1] * 13, 1, terminated=True)

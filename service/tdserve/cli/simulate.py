@@ -134,7 +134,7 @@ def _create_or_join(client: "Client", name: str, simulator: "Simulator", setting
         shape = existing.weights(top=1).features, existing.config["gamma"]
         if not settings and shape == (len(simulator.feature_names), simulator.gamma):
             return existing
-        error.detail += "; --session picks another name"
+        error.detail += " (--session)"
         raise
 
 
