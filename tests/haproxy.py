@@ -17,7 +17,8 @@ class Proxy:
     """HAProxy on a free loopback port, in front of two running servers."""
 
     def __init__(self, first, second):
-        address = f"127.0.0.1:{free_port()}"
+        self.port = free_port()
+        address = f"127.0.0.1:{self.port}"
         self.url = f"http://{address}"
         self.http = httpx.Client(base_url=self.url, timeout=60)
         self._env = {"LISTEN": address, "NODE_1": f"127.0.0.1:{first.port}", "NODE_2": f"127.0.0.1:{second.port}"}
