@@ -20,6 +20,6 @@ RUN python -c "import tdserve.api.server, tdserve.learning.jit as j; j.compile_a
 
 EXPOSE 8000
 HEALTHCHECK --interval=5s --timeout=5s --start-period=3m \
-    CMD python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:$TDSERVE_PORT/healthz')"
+    CMD no_proxy=127.0.0.1 python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:$TDSERVE_PORT/healthz')"
 ENTRYPOINT ["tdserve"]
 CMD ["serve"]
