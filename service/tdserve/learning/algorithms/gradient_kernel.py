@@ -124,11 +124,11 @@ def _set_rates(work: Floats, size: int) -> tuple[float, float]:
 
 
 @inlined
-def _automatic_step(totals: Floats, load: float) -> float:
-    """Half the reciprocal of the usual load, and never so long that this transition overshoots."""
+def _automatic_step(totals: Floats, load: float, noise: float) -> float:
+    """Half the reciprocal of the usual load, times `noise`, and never so long that this transition overshoots."""
     totals[LOADS] = min(totals[LOADS] + 1, 1000)
     mean = totals[MEAN_LOAD] if totals[LOADS] > 1 else load
-    totals[MEAN_LOAD] = mean + (min(load, 10 * mean) - mean) / totals[LOADS]
+    totals[MEAN_LOAD] = mean + (min(noise * load, 10 * mean) - mean) / totals[LOADS]
     return float(1 / max(2 * totals[MEAN_LOAD], load))
 
 
@@ -211,7 +211,9 @@ def _step(
         reach = max(norm, next_norm)
         if reach == 0.0:
             return prediction
-        alpha = beta = _automatic_step(totals, max(max(1.0, rho) * reach, math.sqrt(z_norm * reach)))
+        load = max(max(1.0, rho) * reach, math.sqrt(z_norm * reach))
+        # In gtd2 theta and w circle each other, and noise widens the circle by rho squared.
+        alpha = beta = _automatic_step(totals, load, max(1.0, rho) if rule == rules.GTD2 else 1.0)
         w_keep = 1 - w_decay * alpha / math.sqrt(1 + steps / ANNEAL)
         if rule == rules.GTD:
             beta, w_keep, w_rate = GTD_AVERAGING, 1 - GTD_AVERAGING, UNIT
