@@ -83,7 +83,6 @@ def run(options: Options) -> None:
     server = _Server(Directory(store, limits), options)
     bytes(2**24)  # freeing a block this large tells glibc to keep smaller ones, not to map fresh pages for each message
     gc.freeze()  # so that collections do not walk numba's many objects
-    gc.set_threshold(50_000)
     server.run([listener])
 
 

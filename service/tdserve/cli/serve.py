@@ -1,5 +1,6 @@
 """`tdserve serve`."""
 
+import gc
 import os
 import re
 from contextlib import suppress
@@ -51,6 +52,7 @@ def serve(
 ) -> None:
     """Run the server."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # sessions share the cores; one solve must not spin on them all
+    gc.set_threshold(50_000)  # imports and messages make many objects, and few cycles
     from tdserve.api.options import Options
     from tdserve.api.server import run
 

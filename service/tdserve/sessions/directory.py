@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,7 +27,6 @@ class Directory:
         self.held: dict[str, Session] = {}  # those that are in memory
         self.transitions = 0  # learned since the server started
         self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._chores: list[asyncio.Task[None]] = []
 
     def __getitem__(self, name: str) -> Session:
@@ -41,11 +39,6 @@ class Directory:
                 raise TdserveError(422, "bad_name", detail, "name")
             session = self._in_use[name] = Session(name, self)
         return session
-
-    def start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def open(self) -> None:
         if not self.store.shared:
@@ -62,8 +55,6 @@ class Directory:
                     await asyncio.sleep(0)
                     if not session.is_busy:
                         await session.checkpoint()
-        for task in self._tasks:
-            task.cancel()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.store.close(), 2)
 

@@ -6,12 +6,12 @@ So no read sees what is not stored. When storing fails, the copy in memory is dr
 import asyncio
 import logging
 import random
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tdserve.learning.model import Model, reserved_bytes
 from tdserve.learning.plan import Plan
+from tdserve.sessions.inbox import Inbox
 from tdserve.sessions.sitting import Answer, Body, Decoder, Sitting
 from tdserve.sessions.stored import Stored
 from tdserve.sessions.workers import compute
@@ -26,16 +26,6 @@ T = TypeVar("T")
 log = logging.getLogger("tdserve")
 
 ATTEMPTS = 10  # at a turn, while another node keeps taking the session away
-SITTING_BYTES = 2**20  # of messages, past which the rest wait for the next commit
-
-
-class Parcel(NamedTuple):
-    """Messages that arrived together. `deliver` gets their answers, once what they taught is stored."""
-
-    bodies: Sequence[Body]
-    size: int
-    deliver: Callable[[Sequence[Answer]], None]
-    meant_for: int | None = None  # a session's id; without one, whichever session has the name
 
 
 class Session:
@@ -48,18 +38,26 @@ class Session:
         self.watchers: set[Callable[[], None]] = set()  # called when it is deleted
         self._directory, self._store, self._limits = directory, directory.store, directory.limits
         self._turn = asyncio.Lock()
-        self._inbox: deque[Parcel] | None = None  # exists while there is a task to empty it
+        self._inbox: Inbox | None = None
 
     @property
     def is_busy(self) -> bool:
         return self._turn.locked()
 
-    def submit(self, parcel: Parcel, decode: Decoder) -> None:
+    async def learn(self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None) -> Sequence[Answer]:
+        """Answer messages, once what they taught is stored. `meant_for` is a session's id, if any other will not do."""
+        try:
+            return await self._take_turn(self._learn, bodies, decode, meant_for)
+        except TdserveError as refusal:
+            return [refusal] * len(bodies)
+
+    def learn_in_company(
+        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None = None
+    ) -> Awaitable[Sequence[Answer]]:
+        """As `learn`, but in one sitting with other senders' messages that arrive meanwhile."""
         if self._inbox is None:
-            self._inbox = deque()
-            self._store.writers += 1
-            self._directory.start(self._empty_inbox(self._inbox, decode))
-        self._inbox.append(parcel)
+            self._inbox = Inbox(self.learn, decode, self._close_inbox)
+        return self._inbox.add(bodies, meant_for)
 
     async def read(self, reader: Callable[[Model], T], work: Callable[[Model], float]) -> T:
         async def action() -> T:
@@ -147,33 +145,10 @@ class Session:
 
         await self._take_turn(action)
 
-    async def _empty_inbox(self, inbox: deque[Parcel], decode: Decoder) -> None:
-        try:
-            while inbox:
-                parcels = [inbox.popleft()]
-                size, meant_for = parcels[0].size, parcels[0].meant_for
-                while inbox and inbox[0].meant_for == meant_for and (size := size + inbox[0].size) <= SITTING_BYTES:
-                    parcels.append(inbox.popleft())
-                await self._answer(parcels, decode)
-                if inbox:
-                    await asyncio.sleep(0)
-        finally:
-            self._inbox = None
-            self._store.writers -= 1
+    def _close_inbox(self) -> None:
+        self._inbox = None
 
-    async def _answer(self, parcels: list[Parcel], decode: Decoder) -> None:
-        bodies = [body for parcel in parcels for body in parcel.bodies]
-        answers: Sequence[Answer]
-        try:
-            answers = await self._take_turn(self._learn, parcels[0].meant_for, bodies, decode)
-        except TdserveError as refusal:
-            answers = [refusal] * len(bodies)
-        start = 0
-        for parcel in parcels:
-            parcel.deliver(answers[start : start + len(parcel.bodies)])
-            start += len(parcel.bodies)
-
-    async def _learn(self, meant_for: int | None, bodies: list[Body], decode: Decoder) -> list[Answer]:
+    async def _learn(self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None) -> list[Answer]:
         stored = self.stored or await self._current()
         if meant_for not in (None, self.id):
             raise TdserveError(404, "not_found", "the session was deleted")

@@ -61,7 +61,9 @@ class Stored:
         """Store what was just learned, which took so long."""
         store, model = self._store, self.model
         if store.durable:
-            state_bytes, batch_bytes = model.plan.state_bytes, sum([lesson.batch.nbytes for lesson in lessons])
+            state_bytes, batch_bytes = model.plan.state_bytes, 0
+            for lesson in lessons:
+                batch_bytes += lesson.batch.nbytes
             self._journal_bytes += min(state_bytes, batch_bytes) + 100 * len(lessons)
             self._replay_seconds += RECORD_SECONDS * len(lessons) + (seconds if batch_bytes <= state_bytes else 0)
             checkpoint_bytes = state_bytes + model.streams.nbytes

@@ -57,9 +57,10 @@ def checkpoint(model: Model) -> bytes:
 
 
 def batches(lessons: Sequence[Lesson]) -> bytes:
-    return _encode(
-        Batches([(s, digests, _raw(b.phi), _raw(b.phi_next), b.outcomes.tobytes()) for s, digests, b in lessons])
-    )
+    listed = []
+    for stream, digests, batch in lessons:
+        listed.append((stream, digests, _raw(batch.phi), _raw(batch.phi_next), batch.outcomes.tobytes()))
+    return _encode(Batches(listed))
 
 
 def outcome(model: Model, lessons: Sequence[Lesson]) -> bytes:
@@ -84,11 +85,8 @@ def replay(records: Sequence[bytearray]) -> Model:
     return model
 
 
-_NOTHING = memoryview(b"")
-
-
-def _raw(arrays: Sequence[NDArray[Any]]) -> list[Raw]:
-    return [array.data if len(array) else _NOTHING for array in arrays]
+def _raw(arrays: Rows | Carry) -> list[Any]:
+    return [arrays[0].tobytes(), arrays[1].tobytes(), arrays[2].tobytes()]
 
 
 def _arrays(parts: list[Raw], types: Sequence[Any]) -> list[NDArray[Any]]:

@@ -10,7 +10,8 @@ from typing import Any
 from tdserve.store.database import FORMAT, SCHEMA, Database, UnusableStoreError, check_format, checksum
 
 APPLICATION_ID = int.from_bytes(b"tdsv")
-LOG_BYTES = 4 * 2**20 + 2**18  # a little over where SQLite folds the write-ahead log into the file
+PAGE_BYTES = 2048  # a commit writes whole pages, and most commits are small
+LOG_BYTES = 4 * 2**20  # at which SQLite folds the write-ahead log into the file
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "name": "TEXT", "blob": "BLOB", "key": "INTEGER"}
 
 
@@ -25,10 +26,12 @@ class Sqlite(Database):
             is_new = path is None or _inspect(path)
             self._connection = sqlite3.connect(path or ":memory:", 0, isolation_level=None, check_same_thread=False)
             for pragma in (
+                f"page_size = {PAGE_BYTES}",
                 "locking_mode = EXCLUSIVE",
                 "journal_mode = WAL",
                 f"synchronous = {'FULL' if sync_always else 'NORMAL'}",
-                f"journal_size_limit = {LOG_BYTES}",
+                f"wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}",
+                f"journal_size_limit = {LOG_BYTES + LOG_BYTES // 16}",
                 "secure_delete = OFF",
             ):
                 self.execute(f"PRAGMA {pragma}")

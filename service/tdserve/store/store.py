@@ -43,7 +43,6 @@ class Store:
         self._database = database
         self._errors: tuple[type[Exception], ...] = (*database.errors, TimeoutError)
         self.shared, self.durable = database.shared, database.durable
-        self.writers = 0  # how many sessions are about to write; a lone one need not wait for company
         self._thread = ThreadPoolExecutor(1, "store")
         self._on_thread = 0
         self._waiting: list[tuple[Write, asyncio.Future[None]]] = []
@@ -75,7 +74,14 @@ class Store:
 
     async def append(self, lease: Lease, record: bytes, progress: bytes | None) -> None:
         assert lease.generation is not None
-        await self._write(lease, lease.generation, lease.position, record, Write(lease, [], 0, progress))
+        if not (lease.tidy and self._is_quick(len(record))):
+            return await self._write(lease, lease.generation, lease.position, record, Write(lease, [], 0, progress))
+        try:  # the usual case on a file: one statement, with no lease to check and no company to wait for
+            self._unsynced = True
+            self._database.execute(*tables.put_piece(lease, lease.generation, lease.position, 0, record))
+        except self._errors as error:
+            raise self._failure(error) from None
+        lease.position += 1
 
     async def checkpoint(
         self, lease: Lease, record: bytes, memory: int, config: bytes | None, progress: bytes | None
@@ -134,9 +140,9 @@ class Store:
         return [*own_tail, tables.clear_from(lease, current + 1)]
 
     async def _commit(self, write: Write) -> None:
-        if self.writers <= 1 and not self._committer:
-            if await self._call(write.size, tables.commit, [write]):
-                raise StaleError
+        """Writes that must wait for the store's thread share one transaction."""
+        if self._is_quick(write.size):
+            await self._call(write.size, tables.commit, [write])
             return
         done = asyncio.get_running_loop().create_future()
         self._waiting.append((write, done))
@@ -162,21 +168,24 @@ class Store:
                     done.set_result(None)
         self._committer = None
 
+    def _is_quick(self, size: int) -> bool:
+        return self._database.quick and size <= QUICK_BYTES and not self._on_thread
+
     async def _call(self, size: int, function: Callable[..., T], *arguments: Any) -> T:
-        database = self._database
         try:
-            if database.quick and size <= QUICK_BYTES and not self._on_thread:
+            if self._is_quick(size):
                 self._unsynced = True
-                return function(database, *arguments)
+                return function(self._database, *arguments)
             return await self._call_on_thread(size, function, arguments)
         except self._errors as error:
-            if time.monotonic() > self._complained + 10:
-                self._complained = time.monotonic()
-                log.error(
-                    "the store failed, and requests that need it get 503: %s",
-                    " ".join(str(error).split()) or "no answer",
-                )
-            raise StoreError(database.explain(error)) from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> StoreError:
+        if time.monotonic() > self._complained + 10:
+            self._complained = time.monotonic()
+            cause = " ".join(str(error).split()) or "no answer"
+            log.error("the store failed, and requests that need it get 503: %s", cause)
+        return StoreError(self._database.explain(error))
 
     async def _call_on_thread(self, size: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         loop, job = asyncio.get_running_loop(), self._thread.submit(function, self._database, *arguments)

@@ -49,8 +49,9 @@ _PUT_PIECE = """INSERT INTO tdserve_pieces VALUES (?, ?, ?, ?, ?) ON CONFLICT (k
 
 
 def put_piece(lease: Lease, generation: int, position: int, more: int, data: bytes | memoryview) -> Statement:
+    """sqlite3 binds a bytearray sooner than bytes, for which it first looks for an adapter."""
     key = lease.key(generation, position)
-    return _PUT_PIECE, (key, generation, more, checksum(key, generation, more, data), data)
+    return _PUT_PIECE, (key, generation, more, checksum(key, generation, more, data), bytearray(data))
 
 
 def clear_from(lease: Lease, generation: int, position: int = 0) -> Statement:
@@ -69,9 +70,6 @@ def delete_session(lease: Lease) -> list[Statement]:
 
 def commit(database: Database, writes: list[Write]) -> list[Write]:
     """Apply the writes in one transaction, and return those that were left out because their lease is stale."""
-    if not database.shared and len(writes) == 1 and len(writes[0].statements) == 1:
-        database.execute(*writes[0].statements[0])
-        return []
     stale = []
     with database.transaction():
         for write in sorted(writes, key=lambda write: write.lease.id):  # one order of locks, so no deadlock
