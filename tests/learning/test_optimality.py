@@ -1,9 +1,12 @@
 """td-ist and lars-td give the weights that their definitions ask for, checked from the raw transitions."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.learning.common import assert_close, differences, theta, trained, transitions
 
@@ -83,3 +86,10 @@ def test_refit_is_lstd_on_the_features_kept(data, share):
 def test_lars_td_treats_tied_features_alike():
     columns = {"phi": np.eye(4), "reward": [2, 2, -2, 0.1], "phi_next": np.zeros((4, 4))}
     assert_close(theta(trained({"algorithm": "lars-td", "eta": 0.1}, columns)), [1.6, 1.6, -1.6, 0])
+
+
+def test_td_ist_leaves_the_blas_threads_as_they_were():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        list(pool.map(lambda seed: trained({"algorithm": "td-ist"}, transitions(seed)), range(12)))
+        assert threadpool_info() == before

@@ -89,8 +89,8 @@ class Gradient(Algorithm):
             slots = min(slots, batch.entries + len(carry.trace_indices))
         work, features = _scratch.arrays if slots <= KEPT_SLOTS else _new_scratch(slots)
         size = gradient_kernel.learn(
-            *batch.arrays(), steps, self._settings, self.task.theta0, state["table"], state["totals"], *carry,
-            work, features, predictions,
+            *batch.arrays(), steps, self._settings, self.task.theta0, state["table"], state["totals"], carry.scalars,
+            carry.trace_indices, carry.trace_values, work, features, predictions,
         )  # fmt: skip
         if size == gradient_kernel.FAILED:
             raise NotFiniteError

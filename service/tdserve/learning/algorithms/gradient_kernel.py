@@ -39,6 +39,7 @@ from tdserve.learning.jit import (
     Ints,
     inlined,
     kernel,
+    prefetch,
 )  # fmt: skip
 from tdserve.learning.rows import Rows, all_finite, dot, fill
 from tdserve.learning.streams import LAST_DISCOUNT, LAST_VALUE, RETURNS, TRACE_NORM
@@ -79,6 +80,13 @@ def _copy_checked(source: Floats, target: Floats) -> bool:
         target[j] = source[j]
         sound &= abs(source[j]) <= LARGEST
     return sound
+
+
+@inlined
+def _expect_dense(values: Floats, row: int, k: int) -> None:
+    """Start fetching a coming row while this one is worked on. Asking past the end is harmless."""
+    for line in range(row * k, row * k + min(k, 1024), LANES):
+        prefetch(values, line)
 
 
 @inlined
@@ -148,17 +156,20 @@ def _update_trace(work: Floats, size: int, keep: float, add: float, last_norm: f
 
 @inlined
 def _update_weights(
-    work: Floats, size: int, move: rules.Move, w_keep: float, w_rate: int, shrink: float, estimate: bool, dual: bool
-) -> None:
-    """Take the step, then shrink. `estimate` and `dual` are constants at each call, which leaves a plain loop.
+    work: Floats, size: int, move: rules.Move, w_keep: float, w_rate: int, shrink: float, estimate: bool, dual: bool,
+    bare: bool,
+) -> None:  # fmt: skip
+    """Take the step, then shrink. The flags are constants at each call, which leaves a plain loop.
 
+    `bare` says that there is no trace and that every rate is 1, so that neither needs reading.
     IST: theta = S(theta + step, v). RDA: y += step; theta = S(y, the sum of all v).
     v is the step size times eta; with `estimate`, the growth of tau times the root of the summed squared TD steps.
     """
     for s in range(size):
-        z, phi, rate = work[TRACE, s], work[PHI, s], work[RATE, s]
+        z, phi = 0.0 if bare else work[TRACE, s], work[PHI, s]
+        rate, rate_of_w = (1.0, 1.0) if bare else (work[RATE, s], work[w_rate, s])
         step = rate * (move.z * z + move.phi * phi + move.phi_next * work[NEXT, s])
-        work[W, s] = w_keep * work[W, s] + work[w_rate, s] * (move.w_z * z + move.w_phi * phi)
+        work[W, s] = w_keep * work[W, s] + rate_of_w * (move.w_z * z + move.w_phi * phi)
         amount = rate * shrink
         if estimate:
             amount *= KEPT_NOISE if dual and work[THETA, s] != 0.0 else 1.0
@@ -229,13 +240,15 @@ def _step(
     error = phi_w if rule == rules.GTD else delta  # gtd's steps are far shorter than TD's, and so is their noise
     shrink = alpha * (tuning.tau * rho * error if tuning.tau else tuning.eta)
     if tuning.tau and memory.dual:
-        _update_weights(work, size, move, w_keep, w_rate, shrink, True, True)
+        _update_weights(work, size, move, w_keep, w_rate, shrink, True, True, False)
     elif tuning.tau:
-        _update_weights(work, size, move, w_keep, w_rate, shrink, True, False)
+        _update_weights(work, size, move, w_keep, w_rate, shrink, True, False, False)
     elif memory.dual:
-        _update_weights(work, size, move, w_keep, w_rate, shrink, False, True)
+        _update_weights(work, size, move, w_keep, w_rate, shrink, False, True, False)
+    elif traced or memory.automatic:
+        _update_weights(work, size, move, w_keep, w_rate, shrink, False, False, False)
     else:
-        _update_weights(work, size, move, w_keep, w_rate, shrink, False, False)
+        _update_weights(work, size, move, w_keep, w_rate, shrink, False, False, True)
     return prediction
 
 
@@ -288,10 +301,13 @@ def learn(
                 fill(work[NEXT, :k], 0.0)
             else:
                 sound &= _copy_checked(next_values[row * k : row * k + k], work[NEXT])
+            _expect_dense(next_values, row + 1, k)
 
         reward, rho, g = outcomes[row, REWARD], outcomes[row, RHO], discount(outcomes, row)
         value, delta = _step(memory, span, tuning, reward, rho, g, steps + row, carry, theta0)
         predictions[row, VALUE], predictions[row, TD_ERROR] = value, delta
+        if not sparse:
+            _expect_dense(values, row + 2, k)
         if not (sound and math.isfinite(delta)):
             return FAILED
 

@@ -22,6 +22,7 @@ from tdserve.learning.algorithms.least_squares import (
     matrices,
     ridge_solution,
 )  # fmt: skip
+from tdserve.learning.algorithms.one_thread import one_thread
 from tdserve.learning.jit import Floats
 from tdserve_client.errors import TdserveError
 
@@ -39,6 +40,7 @@ class TdIst(Solved):
     def rebuild_work(self) -> float:
         return 1e7 + 8 * self.features**3
 
+    @one_thread()
     def solve(self, state: State, steps: int) -> Floats:
         if not steps:
             return self.theta(state)
