@@ -108,3 +108,12 @@ def test_sound_learning_never_shows_as_diverged(algorithm, problem):
     for _ in range(40):
         learner.learn_many(**simulator.steps(100))
         assert learner.status != "diverged"
+
+
+def test_a_blow_up_in_a_few_states_is_diverged():
+    calm = {"phi": [1, 0], "reward": 1.0, "phi_next": [1, 0]}
+    runaway = {"phi": [0, 1], "reward": 1.0, "phi_next": [0, 2]}
+    learner = Learner(algorithm="td", features=2, gamma=0.9, alpha=0.1)
+    for step in range(4000):
+        learner.learn(**(runaway if step % 8 == 0 else calm))
+    assert learner.status == "diverged"

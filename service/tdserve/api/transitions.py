@@ -40,7 +40,8 @@ class Transitions:
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
         await receive()
-        await session.describe()  # which refuses the handshake unless the session exists
+        if not (session.stored and session.is_busy):  # else it plainly exists, and its work may take long
+            await session.describe()  # which refuses the handshake unless it does
         socket, session_id = scope["extensions"][FRAMES]["socket"], session.id
         await send({"type": "websocket.accept", "subprotocol": BEARER if BEARER in scope["subprotocols"] else None})
         session.watchers.add(socket.wake)

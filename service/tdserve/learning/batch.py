@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
+from msgspec import Struct
 
 from tdserve.learning.jit import INT, STRIDED_MATRIX, Floats, Ints, inlined, kernel
 from tdserve.learning.rows import ROWS, Rows
@@ -27,8 +28,7 @@ class Layout:
     longer_rows: bool = False  # whether values past `width` are allowed, and ignored
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct, gc=False):
     """Transitions as columns. Both sets of rows are dense, or both are sparse.
 
     The shapes are right by construction. `check` vouches for the numbers. A terminated row's `phi_next` is never read.

@@ -1,8 +1,9 @@
 """How well a session is learning, at a bounded cost for each transition.
 
 Status. A prediction is *impossible* if it is over 10 times what the rewards so far and theta0 could add up to. A
-session is `diverged` while most recent predictions are. It is `converged` when, over the last block of 256
-transitions, predictions differ by under 5% from those of the weights of about half its life ago.
+session is `diverged` while most recent predictions are, or, past the first 1,024, while one in 16 is a thousand times
+larger still. It is `converged` when, over the last block of 256 transitions, none was impossible and predictions
+differed by under 5% from those of the weights of about half its life ago.
 
 Returns. A stream's predictions are gathered in cohorts, of which only sums are kept. When a cohort's episode ends, or
 the discount since its last member is negligible, its errors join averages over roughly the last 1,000 predictions.
@@ -227,7 +228,8 @@ def _observe(
         stats[MAX_REWARD] = max(stats[MAX_REWARD], abs(reward))
         stats[MAX_DISCOUNT] = max(stats[MAX_DISCOUNT], gamma)
         possible = 10 * (stats[MAX_REWARD] * min(steps, 1 / (1 - stats[MAX_DISCOUNT])) + stats[MAX_INITIAL])
-        stats[IMPOSSIBLE] += ((abs(value) > possible) - stats[IMPOSSIBLE]) * (1 / RECENT_STEPS) + 1e-30
+        alarm = 8.0 if abs(value) > 1000 * possible and steps > 4 * BLOCK else 1.0 if abs(value) > possible else 0.0
+        stats[IMPOSSIBLE] += (alarm - stats[IMPOSSIBLE]) * (1 / RECENT_STEPS) + 1e-30  # never a slow denormal
         bound = possible if stats[IMPOSSIBLE] <= 0.5 else 1e120  # one wild prediction must not swamp the averages
         value, ahead = _bounded(value, bound), _bounded(predictions[row, 1] - reward + predictions[row, 0], bound)
 
@@ -249,7 +251,8 @@ def _observe(
             _follow_returns(stats, scalars, value, reward, gamma, ahead, ends)
 
         if steps % BLOCK == 0:
-            stats[SETTLED] = steps >= 4 * BLOCK and stats[CHANGE] < 0.05**2 * max(stats[SIZE], stats[INITIAL_SIZE])
+            steady = stats[CHANGE] < 0.05**2 * max(stats[SIZE], stats[INITIAL_SIZE])
+            stats[SETTLED] = steps >= 4 * BLOCK and steady and stats[IMPOSSIBLE] < 1e-3
             stats[CHANGE] = stats[SIZE] = stats[INITIAL_SIZE] = 0.0
         if steps & (stride - 1) == 0:
             _add_point(stats, history, steps, stride)

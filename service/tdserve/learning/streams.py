@@ -4,9 +4,9 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tdserve.learning.jit import Floats, Ints
 from tdserve.learning.rows import NO_INDICES, NO_VALUES
@@ -24,7 +24,7 @@ RETURNS = 4  # from here on, the running returns of the diagnostics
 CARRY_SCALARS = 24
 
 
-class Carry(NamedTuple):
+class Carry(Struct, frozen=True, gc=False):
     """What passes from one of a stream's transitions to the next. Learning makes a new one and leaves this as it is."""
 
     scalars: Floats = np.zeros(CARRY_SCALARS)

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from tdserve.learning import messages
 from tdserve.learning.batch import Batch, Layout
@@ -20,8 +21,7 @@ Body = tuple[bytes, bool]  # a message's bytes, and whether they are MessagePack
 HOLD_SECONDS = 0.005  # the longest that short pieces of work may keep the event loop in a row
 
 
-@dataclass(slots=True)
-class Message:
+class Message(Struct):
     """A decoded message. `digest` identifies its bytes if it has a `seq`."""
 
     content: Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | TdserveError
@@ -52,7 +52,7 @@ class Sitting:
         while start < len(arrived):
             stop = start + 1
             try:
-                if self._is_duplicate(arrived[start]):
+                if arrived[start].seq is not None and self._is_duplicate(arrived[start]):
                     self.answers.append(Reply(0, self._model.steps, duplicate=True))
                 else:
                     if start >= alone_until and stop < len(arrived):
@@ -73,8 +73,9 @@ class Sitting:
         return known.next_seq if known else 0
 
     def _is_duplicate(self, message: Message) -> bool:
-        """Raises unless the message is unnumbered, the stream's next, or one of its last sent again."""
-        if message.seq is None or message.seq == (expected := self._next_seq(message.stream)):
+        """Raises unless the message is the stream's next, or one of its last sent again."""
+        assert message.seq is not None
+        if message.seq == (expected := self._next_seq(message.stream)):
             return False
         known, back = self._model.streams.get(message.stream), expected - message.seq
         if known and 0 < back <= len(known.digests):
@@ -105,12 +106,13 @@ class Sitting:
         model, stream, layout = self._model, run[0].stream, self._model.plan.layout
         if len(run) == 1:
             batch = _to_batch(run[0], layout)
-            counts = [len(batch)]
+            counts = [len(batch.outcomes)]
+            digests = [] if run[0].seq is None else [run[0].digest]
         else:
             lists: list[Any] = [message.content for message in run]
             batch = messages.from_transitions([one for listed in lists for one in listed], layout, messages.SEVERAL)
             counts = list(map(len, lists))
-        digests = [message.digest for message in run if message.seq is not None]
+            digests = [message.digest for message in run if message.seq is not None]
         if growth := model.growth(batch, stream, len(digests)):
             self._limits.claim(self._name, model.nbytes + growth)
         steps, started = model.steps, time.perf_counter()
@@ -126,7 +128,7 @@ class Sitting:
 
 def _to_batch(message: Message, layout: Layout) -> Batch:
     content = message.content
-    if isinstance(content, tuple | list):
+    if isinstance(content, (tuple, list)):
         return messages.from_transitions(content, layout, message.naming)
     if isinstance(content, messages.Columns):
         return messages.from_columns(content, layout)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ RECORD_SECONDS, BYTE_SECONDS = 15e-6, 3e-9  # what replaying a record and writin
 QUICK_COUNT = 4096  # up to so many features, counting the non-zero weights costs less than a shared commit
 
 
-class Progress(NamedTuple):
+class Progress(msgspec.Struct, array_like=True):
     """A session as of its last commit. Listings read this, and so never wait for a busy session."""
 
     steps: int

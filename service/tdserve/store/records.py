@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from tdserve.learning import image
@@ -19,7 +20,7 @@ _ROW_TYPES = (np.float64, np.int32, np.int32)
 _CARRY_TYPES = (np.float64, np.int32, np.float64)
 
 
-class Lesson(NamedTuple):
+class Lesson(msgspec.Struct):
     """A batch that was learned."""
 
     stream: str
@@ -58,13 +59,14 @@ def checkpoint(model: Model) -> bytes:
 
 def batches(lessons: Sequence[Lesson]) -> bytes:
     listed = []
-    for stream, digests, batch in lessons:
-        listed.append((stream, digests, _raw(batch.phi), _raw(batch.phi_next), batch.outcomes.tobytes()))
+    for lesson in lessons:
+        batch = lesson.batch
+        listed.append((lesson.stream, lesson.digests, _raw(batch.phi), _raw(batch.phi_next), batch.outcomes.tobytes()))
     return _encode(Batches(listed))
 
 
 def outcome(model: Model, lessons: Sequence[Lesson]) -> bytes:
-    streams = [(stream, digests, _raw(model.carry(stream))) for stream, digests, _ in lessons]
+    streams = [(lesson.stream, lesson.digests, _raw(astuple(model.carry(lesson.stream)))) for lesson in lessons]
     return _encode(Outcome(model.steps, {name: array.data for name, array in model.state.items()}, streams))
 
 
@@ -85,7 +87,7 @@ def replay(records: Sequence[bytearray]) -> Model:
     return model
 
 
-def _raw(arrays: Rows | Carry) -> list[Any]:
+def _raw(arrays: Sequence[NDArray[Any]]) -> list[Any]:
     return [arrays[0].tobytes(), arrays[1].tobytes(), arrays[2].tobytes()]
 
 
