@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import scipy.linalg  # noqa: F401  The controller finds only libraries that are loaded, and SciPy has its own BLAS.
+import numpy  # noqa: F401  The controller finds only libraries that are loaded.
 from threadpoolctl import ThreadpoolController
 
 _blas = ThreadpoolController().select(user_api="blas")

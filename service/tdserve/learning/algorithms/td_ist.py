@@ -4,13 +4,13 @@ With q = (b - A theta) / n, J is mean(rho delta^2) / 2 for msbe, q.(C / n)^-1 q 
 """
 
 import math
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import blas, lapack
 
 from tdserve.learning.algorithms import fista, matrix
-from tdserve.learning.algorithms.base import Method, State, Task
+from tdserve.learning.algorithms.base import Method, NotFiniteError, State, Task
 from tdserve.learning.algorithms.gradient import MEYER, noise_span
 from tdserve.learning.algorithms.least_squares import (
     EXTRA,
@@ -26,7 +26,7 @@ from tdserve.learning.algorithms.one_thread import one_thread
 from tdserve.learning.jit import Floats
 from tdserve_client.errors import TdserveError
 
-DEPENDENT = 1e-10  # a feature with no more than this share of its square to itself is a combination of the others
+JITTERS = 1e-11, 1e-8, 1e-5  # for C's unit diagonal, so that features may be singular; the first that works is used
 ADDING_ROUNDS = 20
 
 
@@ -75,15 +75,12 @@ class _ScaledSums:
         return product[:-1, :-1], product[-1, :-1]
 
     def _whiten(self, columns: Floats, ridge: float | str | None) -> Floats:
-        """L^-1 columns, where C = L L^T. A feature that the others add up to gives no row."""
+        """L^-1 columns, where C = L L^T."""
         given = ridge / self.scales**2 if isinstance(ridge, float) else 0.0
         c = matrix.finite(matrix.plus_diagonal(self.c.copy(), given))
         root = np.sqrt(np.where(c.diagonal() > 0, c.diagonal(), 1))
         c /= np.outer(root, root)
-        factor, order, rank, _ = lapack.dpstrf(c.T, tol=DEPENDENT, lower=True, overwrite_a=True)
-        rows = order[:rank] - 1
-        whitened: Floats = blas.dtrsm(1.0, factor[:rank, :rank], columns[rows] / root[rows, None], lower=True)
-        return whitened
+        return _solve_lower(_cholesky(c), columns / root[:, None])
 
     def refit(self, support: NDArray[np.bool_]) -> Floats:
         """LSTD on the chosen features alone, which undoes their shrinkage."""
@@ -113,6 +110,24 @@ class _ScaledSums:
         rewards = self.totals[REWARD_SQUARES]
         errors = rewards - 2 * theta @ self.h + theta @ self.h_matrix @ theta
         return noise_level(max(errors, 1e-6 * rewards), self.totals, self.n)
+
+
+def _cholesky(c: Floats) -> Floats:
+    for jitter in JITTERS:
+        with suppress(np.linalg.LinAlgError):
+            return matrix.finite(np.asarray(np.linalg.cholesky(matrix.plus_diagonal(c, jitter)), np.float64))
+    raise NotFiniteError
+
+
+def _solve_lower(lower: Floats, right: Floats) -> Floats:
+    """Forward substitution by halves, in place. SciPy's would hold the GIL, and so stall the server."""
+    half = len(lower) // 2
+    if half < 16:
+        right[:] = np.linalg.inv(lower) @ right
+    else:
+        right[half:] -= lower[half:, :half] @ _solve_lower(lower[:half, :half], right[:half])
+        _solve_lower(lower[half:, half:], right[half:])
+    return right
 
 
 def noise_level(squared_errors: float, totals: Floats, steps: int) -> float:
