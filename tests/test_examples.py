@@ -18,6 +18,11 @@ def run(server, *command):
     return finished.stdout
 
 
+def has_node_with_websocket():
+    probe = ["node", "--experimental-websocket", "-e", "WebSocket"]
+    return shutil.which("node") and subprocess.run(probe, capture_output=True).returncode == 0
+
+
 def learned_and_exact(output, rows):
     return np.loadtxt(output.splitlines()[-rows:], usecols=(1, 2), unpack=True)
 
@@ -64,7 +69,7 @@ def test_off_policy(server):
     assert learned == pytest.approx(exact, abs=0.05)
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js 20 or later")
+@pytest.mark.skipif(not has_node_with_websocket(), reason="needs Node.js 20 or later")
 def test_javascript(server):
     learned, exact = learned_and_exact(run(server, "node", "--experimental-websocket", "random_walk.mjs"), rows=5)
     assert exact == pytest.approx(np.arange(1, 6) / 6, abs=0.001)

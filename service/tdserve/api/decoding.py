@@ -101,6 +101,8 @@ def _decode(decoders: tuple[Any, Any], body: bytes, binary: bool) -> Any:
     try:
         return decoders[binary].decode(text)
     except msgspec.ValidationError as invalid:
+        if binary and body[:1] in (b"{", b"["):  # as MessagePack, each is a whole number
+            raise _refuse_bytes("a number", text, binary, 0) from None
         raise _refuse_field(str(invalid), decoders is _QUERIES) from None
     except (msgspec.DecodeError, UnicodeError, TypeError) as malformed:
         raise _refuse_bytes(str(malformed), text, binary, len(body) - len(text)) from None
@@ -120,7 +122,7 @@ def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
         return TdserveError(422, "missing_field", "a sparse row needs indices", f"{path}.indices")
     if "out of range" in cause:
         return TdserveError(422, "out_of_range", "a number's size is at most 1e50", path or None)
-    found = cause.rpartition("got `")[2].rstrip("`")
+    found = cause.rpartition("got `")[2].rstrip("`").replace("None", "null")
     what = {"str": "text", "bool": "true or false", "array": "a list", "object": "an object", "null": "null"}
     hint = {"str": "; write numbers without quotes", "null": "; NaN and infinity are often written so"}
     detail = f"{path or 'the body'} cannot be {what.get(found, 'of this type')}{hint.get(found, '') if path else ''}"
@@ -143,7 +145,7 @@ def _refuse_bytes(complaint: str, body: bytes, binary: bool, skipped: int) -> Td
     if not body:
         cause = "it is empty"
     elif binary:
-        cause += "; it looks like JSON, which must not be sent as MessagePack" if start[:1] in b"{[" else ""
+        cause = "it looks like JSON, which must not be sent as MessagePack" if start[:1] in b"{[" else cause
     elif re.match(rb"%(7B|5B|22)|[\w.%\[\]]+=", start, re.IGNORECASE):
         cause = "it looks URL-encoded; send the JSON text itself as the body"
     elif 0x80 <= start[0] <= 0x9F:

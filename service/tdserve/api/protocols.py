@@ -1,6 +1,7 @@
 """uvicorn's protocols, changed so that a message costs as few system calls and trips round the event loop as can be."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Iterable
 from typing import Any
@@ -18,6 +19,7 @@ FRAMES = "tdserve.frames"  # the ASGI extension under which a handler finds its 
 UNREAD_BYTES = 2**18  # of replies, beyond the system's buffers, at which reading stops: room for 1,024 of them
 WAITING_MESSAGES, WAITING_BYTES = 1024, 2**21  # at either, reading stops until the handler takes them
 PROMPT_SECONDS = 150e-6  # a peer is prompt if its last message came within this long of the reply before
+_yield_core = getattr(os, "sched_yield", lambda: None)
 _OPCODES = Opcode.TEXT, Opcode.BINARY
 
 
@@ -75,6 +77,7 @@ class FrameSocket(WebSocketsSansIOProtocol):
     def _stay_awake(self, waiter: asyncio.Future[None]) -> None:
         """Keep the event loop polling while a prompt peer's next message is due: waking takes as long as learning."""
         if not waiter.done() and time.perf_counter() < self._idle_since + PROMPT_SECONDS:
+            _yield_core()  # let the peer run, should it share this core
             self.loop.call_soon(self._stay_awake, waiter)
 
     def wake(self) -> None:

@@ -68,7 +68,7 @@ async def change_session(request: Request, name: Name) -> Response:
     return _reply(await session.change(changes), binary)
 
 
-@router.delete("/sessions/{name}", status_code=204)
+@router.delete("/sessions/{name}", status_code=204, tags=["clean up"])  # /docs then shows it last
 async def delete_session(request: Request, name: Name) -> Response:
     """Delete it, and close its sockets."""
     await _session(request, name).delete()
@@ -129,7 +129,7 @@ async def predict(
         if query.columns is UNSET:
             rows = messages.from_state(query, layout, several=False)
             return {"value": reads.predict(model, rows, layout.row_field, fresh).item()}
-        rows = messages.from_state(query.columns, layout, several=True)
+        rows = messages.from_state(query.columns, layout, several=True, prefix="columns.")
         return {"values": reads.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
 
     def work(model: Model) -> float:

@@ -43,6 +43,7 @@ class _Server(uvicorn.Server):
             timeout_graceful_shutdown=DRAIN_SECONDS,
             proxy_headers=False,
             server_header=False,
+            date_header=False,
             access_log=False,
             log_config=None,
             log_level="warning",

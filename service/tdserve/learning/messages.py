@@ -106,15 +106,19 @@ def from_columns(columns: Columns[Any], layout: Layout, naming: str = COLUMNS) -
     return Batch(rows, next_rows, outcomes.T, naming, borrowed=True)
 
 
-def from_state(holder: Any, layout: Layout, *, several: bool) -> Rows:
-    """The row or rows to predict for, from the `phi` or `obs` of `holder`."""
+def from_state(holder: Any, layout: Layout, *, several: bool, prefix: str = "") -> Rows:
+    """The row or rows to predict for, from the `phi` or `obs` of `holder`. `prefix` is where the sender put that."""
     field = layout.row_field
     other = "obs" if field == "phi" else "phi"
-    if getattr(holder, other) is not UNSET:
-        raise _wrong_kind_of_row(layout, other)
-    if several:
-        return spellings.rows(getattr(holder, field), layout, field, None)
-    row = spellings.row(getattr(holder, field), layout, field)
+    try:
+        if getattr(holder, other) is not UNSET:
+            raise _wrong_kind_of_row(layout, other)
+        if several:
+            return spellings.rows(getattr(holder, field), layout, field, None)
+        row = spellings.row(getattr(holder, field), layout, field)
+    except TdserveError as error:
+        error.field = f"{prefix}{error.field}"
+        raise
     return spellings.join([row], layout, type(row) is bytes)
 
 
