@@ -1,10 +1,11 @@
-"""Stream what happens in a Gymnasium environment to a session."""
+"""Stream what happens in a Gymnasium environment to a session, or to an in-process learner."""
 
+import secrets
 from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
-from typing import Any, Self, SupportsFloat
+from typing import Any, Protocol, Self, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -13,23 +14,36 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
+from tdserve_client.results import Reply
+from tdserve_client.rows import check_not_flags
 from tdserve_client.session import Session
 
 Ratio = Callable[[Any, Any], SupportsFloat]
 ToRow = Callable[[Any], Any]
 
 
+class Learner(Protocol):
+    """What is needed of a `tdserve.Learner`, which this package does not import."""
+
+    def learn(self, phi: Any, reward: Any, phi_next: Any, *, stream: str) -> Reply: ...
+
+    def describe(self) -> dict[str, Any]: ...
+
+
 class LearnValues(gymnasium.Wrapper[Any, Any, Any, Any]):
     """An environment that behaves as `env` does, while `session` learns the values of the policy that drives it.
 
     `rho(obs, action)` is the target policy's probability of the action over the acting policy's. `features(obs)`
-    replaces the flattening of observations. A vector environment gets a `LearnVectorValues`.
+    replaces the flattening of observations. `session` may be a `tdserve.Learner`. A vector environment gets a
+    `LearnVectorValues`.
     """
 
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
         return LearnVectorValues(env, *arguments, **options) if isinstance(env, VectorEnv) else super().__new__(cls)
 
-    def __init__(self, env: Any, session: Session, rho: Ratio | None = None, features: ToRow | None = None) -> None:
+    def __init__(
+        self, env: Any, session: Session | Learner, rho: Ratio | None = None, features: ToRow | None = None
+    ) -> None:
         super().__init__(env)
         self._to_row = _row_maker(env.observation_space, session, features)
         self._recorder = _Recorder(session, self._to_row, rho)
@@ -64,7 +78,9 @@ class LearnValues(gymnasium.Wrapper[Any, Any, Any, Any]):
 class LearnVectorValues(VectorWrapper[Any, Any, Any, Any, Any]):
     """`LearnValues` for a vector environment. `rho` and `features` see one sub-environment's observation at a time."""
 
-    def __init__(self, env: Any, session: Session, rho: Ratio | None = None, features: ToRow | None = None) -> None:
+    def __init__(
+        self, env: Any, session: Session | Learner, rho: Ratio | None = None, features: ToRow | None = None
+    ) -> None:
         super().__init__(env)
         mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._resets_in_same_step = mode is AutoresetMode.SAME_STEP
@@ -121,7 +137,7 @@ class _Recorder:
     The newest transition of a running episode is held until the next call, so that a reset can mark it truncated.
     """
 
-    def __init__(self, session: Session, to_row: ToRow, rho: Ratio | None) -> None:
+    def __init__(self, session: Session | Learner, to_row: ToRow, rho: Ratio | None) -> None:
         self._session = session
         self._to_row = to_row
         self._ratio = rho
@@ -145,7 +161,9 @@ class _Recorder:
     def act(self, action: Any) -> None:
         self._release()
         if self._ratio is not None and self._row is not None:
-            self._rho = float(self._ratio(self._obs, action))
+            rho = self._ratio(self._obs, action)
+            check_not_flags(rho)
+            self._rho = float(rho)
 
     def observe(self, obs: Any, reward: SupportsFloat, terminated: bool, truncated: bool) -> None:
         row, self._row = self._row, None
@@ -156,7 +174,7 @@ class _Recorder:
         if not terminated:
             self._arrive(obs)
         if self._stream is None:
-            self._stream = self._closing.enter_context(self._session.stream())
+            self._stream = self._open_stream()
         self._held = partial(self._stream.send, row, float(reward), self._row, rho=self._rho)
         self._trace_is_open = not (terminated or truncated)
         if terminated or truncated:
@@ -173,6 +191,11 @@ class _Recorder:
         with self._closing:
             self._release()
 
+    def _open_stream(self) -> Any:
+        if isinstance(self._session, Session):
+            return self._closing.enter_context(self._session.stream())
+        return _LocalStream(self._session)
+
     def _arrive(self, obs: Any) -> None:
         self._row = self._to_row(obs)
         self._obs = None if self._ratio is None else deepcopy(obs)
@@ -183,8 +206,20 @@ class _Recorder:
             send(**flags)
 
 
-def _row_maker(space: spaces.Space[Any], session: Session, features: ToRow | None) -> ToRow:
+class _LocalStream:
+    """A learner's stream, with a trace of its own. It learns as it is sent to, so nothing is left to flush."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.send = partial(learner.learn, stream=secrets.token_hex(12))
+
+    def flush(self) -> None:
+        pass
+
+
+def _row_maker(space: spaces.Space[Any], session: Session | Learner, features: ToRow | None) -> ToRow:
     """A function from an observation to a row that shares no memory with it, as environments reuse their buffers."""
+    if not hasattr(session, "learn"):
+        raise TypeError(f"session must come from Client.session or be a tdserve.Learner, not {type(session).__name__}")
     if features is not None:
         return lambda obs: deepcopy(features(obs))
     if not space.is_np_flattenable:

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 from tdserve_client.columns import Columns, Csr
-from tdserve_client.rows import FLOAT, INDEX, Layout, SparseRow, check_range, invalid, numbers, sparsified
+from tdserve_client.rows import (
+    FLOAT,
+    INDEX,
+    NUMBER_TYPES,
+    Layout,
+    SparseRow,
+    check_not_flags,
+    check_range,
+    invalid,
+    numbers,
+    sparsified,
+)
 
 Copy = bytes | tuple[bytes, bytes]  # a dense row's values, or a sparse row's indices and values
 # The scalars, then both rows. Where a row is sparse: the scalars, then the indices and values of each row.
@@ -38,6 +49,8 @@ class Recorder:
     ) -> Record:
         if gamma is None:
             gamma = self._layout.gamma
+        if type(rho) not in NUMBER_TYPES:  # spares the usual rho a call
+            check_not_flags(rho)
         try:
             scalars = pack_scalars(reward, rho, gamma, terminated, truncated)
             usual = rho >= 0 and 0 <= gamma <= 1

@@ -1,10 +1,11 @@
 """What a session and an in-process learner give back."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 
 class Reply(msgspec.Struct, omit_defaults=True, gc=False):
@@ -34,3 +35,9 @@ class Weights:
         theta = np.zeros(self.features)
         theta[self.indices - self.index_base] = self.values
         return theta
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """NumPy sees the dense weights, as in `phi @ weights`."""
+        if copy is False:
+            raise ValueError("weights are kept sparse, so an array of them is always a copy")
+        return np.asarray(self.to_dense(), dtype)

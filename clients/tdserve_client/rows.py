@@ -15,6 +15,7 @@ FLOAT = np.dtype("<f8")
 INDEX = np.dtype("<i4")
 LARGEST = 1e50  # the server refuses numbers beyond this size
 BOUNDS = {"rho": (0, LARGEST), "gamma": (0, 1), "terminated": (0, 1), "truncated": (0, 1)}
+NUMBER_TYPES = frozenset({float, int, np.float64, np.float32})
 
 
 class SparseRow(NamedTuple):
@@ -103,9 +104,21 @@ def numbers(value: Any, field: str) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise invalid(field, "has rows of different lengths", "wrong_shape") from None
+    if array.dtype.kind == "O" and any(isinstance(value, int) and value.bit_length() >= 64 for value in array.flat):
+        raise too_long(field)
     if array.dtype.kind not in "biuf":
         raise invalid(field, "must hold only numbers", "wrong_type")
     return array
+
+
+def too_long(field: str) -> TdserveError:
+    return invalid(field, "holds an integer beyond 64 bits; give it as a float", "out_of_range")
+
+
+def check_not_flags(rho: Any) -> None:
+    """`rho` comes fourth, where many callers expect to put `done`."""
+    if type(rho) not in NUMBER_TYPES and numbers(rho, "rho").dtype.kind == "b":
+        raise invalid("rho", "is a ratio, not true or false; give an episode's end as terminated=", "wrong_type")
 
 
 def observation(obs: Any, field: str) -> Array:

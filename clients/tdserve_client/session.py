@@ -12,7 +12,7 @@ from tdserve_client.columns import as_rows, check, cut, gather, to_message
 from tdserve_client.errors import TdserveError
 from tdserve_client.pool import Pool
 from tdserve_client.results import Reply, Weights
-from tdserve_client.rows import FLOAT, INDEX, Layout, SparseRow, invalid, is_scipy, plain
+from tdserve_client.rows import FLOAT, INDEX, Layout, SparseRow, check_not_flags, invalid, is_scipy, plain
 from tdserve_client.stream import Stream
 from tdserve_client.transport.channel import encode
 from tdserve_client.transport.endpoint import JSON, MSGPACK
@@ -52,6 +52,7 @@ class Session:
     ) -> Reply:
         """Learn one transition, and wait until it is stored."""
         phi, phi_next = self._layout.either(phi, phi_next, obs, obs_next)
+        check_not_flags(rho)
         field, next_field = self._layout.fields
         fields = {field: self._row(phi, field), "rho": rho}
         if terminated:
@@ -87,6 +88,8 @@ class Session:
         is sent. If the server refuses a later part, the error says how many transitions were learned.
         """
         phi, phi_next = self._layout.either(phi, phi_next, obs, obs_next)
+        if rho is not None:
+            check_not_flags(rho)
         columns = gather(
             self._layout, phi, phi_next, reward, rho=rho, terminated=terminated, truncated=truncated, gamma=gamma
         )

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
 
@@ -93,6 +94,28 @@ def test_export_and_import(tdserve, name, tmp_path):
     assert "snapshot" in tdserve("import", f"{name}-bad", file, fails=True)
 
 
+def test_export_overwrites_only_a_snapshot_or_an_empty_file(tdserve, name, tmp_path):
+    tdserve("simulate", "boyan", "--session", name, "--steps", 10)
+    (tmp_path / "notes.txt").write_text("mine")
+    np.savez(tmp_path / "arrays.npz", theta=[1])
+    for file in list(tmp_path.iterdir()):
+        before = file.read_bytes()
+        assert "not a snapshot" in tdserve("export", name, file, fails=True)
+        assert file.read_bytes() == before
+    (file := tmp_path / "empty").touch()
+    tdserve("export", name, file)
+    tdserve("reset", name)
+    tdserve("export", name, file)
+    assert tdserve("import", f"{name}-copy", file, "--json")["steps"] == 0
+
+
+def test_reset_and_delete(tdserve, server, name):
+    tdserve("simulate", "boyan", "--session", name, "--steps", 10)
+    assert tdserve("reset", name, "--json")["steps"] == 0
+    assert tdserve("delete", name) == f"Deleted {name}\n"
+    assert server.http.get(f"/v1/sessions/{name}").status_code == 404
+
+
 def test_names_are_shown_and_not_obeyed(tdserve, server, name):
     with Client(server.url) as client:
         client.session(name, features=["[bold]a[/]", "b\x1b[2J\nc"], gamma=0, algorithm="td", theta0=[1, 2])
@@ -110,10 +133,13 @@ def test_names_are_shown_and_not_obeyed(tdserve, server, name):
         ("weights x --top 0", "--top"),
         ("sessions --nonsense", "--nonsense"),
         ("sessions --url localhost:8000", "URL"),
-        (f"sessions --url http://127.0.0.1:{free_port()}", "unavailable"),
+        (f"sessions --url http://127.0.0.1:{free_port()}", "tdserve serve"),
+        ("delete absent", "absent"),
+        ("reset absent", "absent"),
         ("import x absent.npz", "absent.npz"),
         ("simulate", "chain"),
-        ("simulate maze", "maze"),
+        ("simulate maze", "'problem': 'maze' is not one of"),
+        ("serve --sync never", "): 'never' is not one of"),
         ("simulate chain --reward", "star"),
         ("simulate chain --steps -1", "--steps"),
         ("simulate chain --set alpha", "NAME=VALUE"),

@@ -8,7 +8,6 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from tdserve import Learner
-from tdserve_client import Client
 from tdserve_client.errors import TdserveError
 from tdserve_client.gym import LearnValues
 
@@ -48,12 +47,6 @@ class Corridor(gym.Env):
 
     def seen(self):
         return self.place if self.reuse_buffer else self.place.copy()
-
-
-@pytest.fixture
-def client(server):
-    with Client(server.url) as connected:
-        yield connected
 
 
 def assert_learned(session, *logs):
@@ -190,3 +183,27 @@ def test_a_refusal_is_raised_and_the_environment_still_closes(client, name):
         env.step(0)
     assert inner.closed
     env.close()
+
+
+def test_a_learner_stands_in_for_a_session():
+    rng, learner = np.random.default_rng(0), Learner(**TABLE)
+    alone, *together = corridors = [Corridor() for _ in range(4)]
+    with LearnValues(alone, learner, rho) as env:
+        for seed in range(30):
+            env.reset(seed=seed)
+            while not any(env.step(rng.integers(2))[2:4]) and rng.random() < 0.8:
+                env.flush()
+    with LearnValues(SyncVectorEnv([lambda each=each: each for each in together]), learner, rho) as env:
+        env.reset(seed=0)
+        for _ in range(60):
+            env.step(rng.integers(2, size=3))
+    assert_learned(learner, *(corridor.log for corridor in corridors))
+
+
+def test_what_cannot_learn_and_a_boolean_ratio_are_refused(client):
+    with pytest.raises(TypeError, match=r"Client\.session"):
+        LearnValues(Corridor(), client)
+    with LearnValues(Corridor(), Learner(**TABLE), lambda obs, action: action == 1) as env:
+        env.reset()
+        with pytest.raises(TdserveError, match="rho is a ratio"):
+            env.step(1)

@@ -135,6 +135,48 @@ def test_a_flaw_anywhere_in_a_large_batch_leaves_all_of_it_unlearned(client, nam
     assert (refusal.value.status, session.steps) == (422, 0)
 
 
+@pytest.mark.parametrize("done", [True, False, np.True_, np.array(False), [True], np.array([False])], ids=repr)
+def test_done_in_the_place_of_rho_is_refused(client, name, done):
+    session, row = client.session(name, **TRACED), [1.0] * 13
+    with session.stream() as stream:
+        for learn in session.learn, session.learn_many, stream.send:
+            with pytest.raises(TdserveError, match="terminated="):
+                learn(row, 1.0, row, done)
+            learn(row, 1.0, row, 1)
+    assert session.steps == 3
+
+
+@pytest.mark.parametrize("huge", [10**60, -(10**400)], ids=["beyond 64 bits", "beyond a float"])
+@pytest.mark.parametrize("field", ["reward", "rho", "gamma", "phi", "phi_next"])
+def test_a_huge_integer_is_refused_by_its_field(client, name, field, huge):
+    session, row = client.session(name, **TRACED), [1] * 13
+    forms = [[huge] * 13, {"indices": [huge]}, {"indices": [0], "values": [huge]}] if "phi" in field else [huge]
+    with session.stream() as stream:
+        for learn in session.learn, session.learn_many, stream.send:
+            for form in forms:
+                with pytest.raises(TdserveError, match=field):
+                    learn(**{"phi": row, "reward": 1, "phi_next": row, field: form})
+    assert session.learn(row, 1, row).steps == 1
+
+
+def test_numpy_sees_the_dense_weights(client, name):
+    weights = client.session(name, algorithm="td", features=3, gamma=0, theta0=[2, 0, 3], index_base=1).weights()
+    assert np.asarray(weights, np.float32).tolist() == [2, 0, 3]
+    for phi in np.eye(3), sparse.eye_array(3).tocsr():
+        assert (phi @ weights).tolist() == [2, 0, 3]
+
+
+@pytest.mark.parametrize("transport", ["ws", "http"])
+def test_without_a_server_the_error_says_how_to_start_one(transport):
+    server = Server("memory")
+    with Client(server.url, retry_for=0, transport=transport) as client:
+        with server:
+            session = client.session("left", **TRACED)
+        for call in client.sessions, lambda: session.learn([1] * 13, 1, terminated=True):
+            with pytest.raises(TdserveError, match="tdserve serve"):
+                call()
+
+
 def test_what_follows_a_terminated_transition_is_ignored(client, name):
     session, columns = client.session(name, **TRACED), Chain().episodes(5)
     holed = np.where(columns["terminated"][:, None], np.nan, columns["phi_next"])
@@ -220,7 +262,7 @@ def test_snapshots_pass_between_sessions_and_learners(client, name, tmp_path):
     assert_learned(Learner.load(tmp_path / "saved.npz"), columns)
     assert_learned(client.load(f"{name}-copy", tmp_path / "saved.npz"), columns)
     session.learn_many(**columns)
-    with pytest.raises(TdserveError, match="exists"):
+    with pytest.raises(TdserveError, match="exists; pass replace=True"):
         client.load(name, tmp_path / "saved.npz")
     client.load(name, tmp_path / "saved.npz", replace=True)
     assert session.learn([1] * 13, 1, terminated=True).steps == len(columns["reward"]) + 1
@@ -271,7 +313,7 @@ def test_the_environment_gives_the_url_and_token_and_limits_are_named(monkeypatc
         with Client(message_size=50_000) as client:
             client.session("guarded").learn_many(**columns)
             assert_learned(client.session("guarded"), columns)
-        with Client(token="wrong") as client, pytest.raises(TdserveError) as refusal:
+        with Client(token="wrong") as client, pytest.raises(TdserveError, match="TDSERVE_TOKEN") as refusal:
             client.sessions()
         assert refusal.value.status == 401
 

@@ -57,6 +57,18 @@ def test_verdicts(replay, levels, verdict):
     assert output.splitlines()[-1].startswith(f"Verdict: {verdict}")
 
 
+def test_the_report_names_the_columns_used_and_ignored(replay, tmp_path):
+    text = as_csv(level=range(20), pump=["ON", "OFF"] * 10, mode=["eco"] * 20, flow=range(20))
+    assert "Inputs: 'pump', 'flow'. Ignored: 'mode'.\n" in replay(text=text.replace("\n", ",\n"))[1]
+    assert "Inputs: 'pump'. Ignored: 'mode', 'flow'.\n" in replay("--input", "pump", text=text)[1]
+    wide = as_csv(level=range(20), **{f"c{at}": ["eco"] * 20 for at in range(40)})
+    assert "'c11' and 28 more.\n" in replay(text=wide)[1]
+
+    code, _, errors = replay("--input", "pump", "--input", "mode", "--out", "out.csv", text=text)
+    assert code == 1 and errors.endswith("in 'mode'\n")
+    assert not (tmp_path / "out.csv").exists()
+
+
 def test_a_name_stays_text(replay, tmp_path):
     name = "[red]$\\x{$ \x1b[2J温度"
     code, output, _ = replay("--target", name, "--plot", "plot.png", text=LOG.replace("level", name))
@@ -71,6 +83,7 @@ def test_a_name_stays_text(replay, tmp_path):
         (["--gamma", "nan"], "--gamma must be at least 0 and below 1"),
         (["--target", "time"], "line 2: '2024-01-11 06:00:00' in 'time' is not a number"),
         (["--time", "level"], "--time: '20.0' in 'level' is not a time"),
+        (["--time", "level"], "for elapsed time, leave --time out"),
         (["--encoding", "klingon"], "no text encoding is named 'klingon'"),
         (["--separator", "comma"], "--separator"),
         (["--out", "log.csv"], "--out would overwrite the log"),

@@ -149,6 +149,23 @@ def test_a_missing_cell_keeps_its_row_and_is_reported(tmp_path, cell, row):
     assert log.notes.sentences() == [f"No number in 'level', so the row was not scored: line {row + 2}."]
 
 
+@pytest.mark.parametrize("words", [("OFF", "ON"), ("False", "True"), ("no", " Yes ")])
+@pytest.mark.parametrize("others", [{}, {"No": range(12)}, {"time": TIMES, "flow": FLOWS}], ids=len)
+def test_flags_are_ones_and_zeros(tmp_path, words, others):
+    bits = [1, 0, 0] * 4
+    flags = [words[bit] for bit in bits]
+    assert read(open_log(tmp_path, as_csv(**others, level=flags)))[0].tolist() == bits
+    text = as_csv(**others, pump=flags, level=flags[::-1])
+    assert read(open_log(tmp_path, text, inputs=["pump"]))[1][:, 0].tolist() == bits
+
+
+def test_a_gauge_that_says_off_has_no_reading(tmp_path):
+    target, _, _ = read(
+        open_log(tmp_path, as_csv(row=range(CHUNK_ROWS + 2), level=[21.5, *["OFF"] * CHUNK_ROWS, "OFF"]))
+    )
+    assert np.isnan(target[1:]).all()
+
+
 def test_time_that_steps_back_keeps_the_order_and_is_reported(tmp_path):
     log = open_log(tmp_path, CLEAN + LINES[3])
     assert read(log)[0].tolist() == [*LEVELS, LEVELS[3]]

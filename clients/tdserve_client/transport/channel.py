@@ -11,14 +11,26 @@ import msgspec
 
 from tdserve_client.errors import TdserveError
 from tdserve_client.results import Reply
-from tdserve_client.rows import plain
+from tdserve_client.rows import plain, too_long
 from tdserve_client.transport.links import Link, SessionDeleted
 from tdserve_client.transport.retry import Retry, Unavailable
 
 WINDOW_MESSAGES = 512  # the server recognises a resend of its last 1,024
 WINDOW_BYTES = 4 * 2**20
 
-encode = msgspec.msgpack.Encoder(enc_hook=plain).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
+
+
+def encode(fields: dict[str, Any]) -> bytes:
+    try:
+        return _pack(fields)
+    except OverflowError:
+        for name, value in fields.items():
+            try:
+                _pack(value)
+            except OverflowError:
+                raise too_long(name) from None
+        raise
 
 
 class Message(NamedTuple):

@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from tdserve_client.errors import TdserveError
-from tdserve_client.transport.retry import CONNECT_TIMEOUT, Retry, Silent, Unavailable, decode, http_refusal
+from tdserve_client.transport.retry import CONNECT_TIMEOUT, Absent, Retry, Silent, Unavailable, decode, http_refusal
 
 Result = TypeVar("Result")
 
@@ -70,6 +70,8 @@ class Endpoint:
                 yield response
         except (httpx.ReadTimeout, httpx.WriteTimeout):
             raise self.explain_silence() from None
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Absent(str(error)) from None
         except httpx.RequestError as error:
             raise Unavailable(str(error) or "the connection was lost") from None
 

@@ -18,7 +18,7 @@ from websockets.uri import parse_uri
 from tdserve_client.errors import TdserveError
 from tdserve_client.results import Reply
 from tdserve_client.transport.endpoint import MSGPACK, Endpoint
-from tdserve_client.transport.retry import CONNECT_TIMEOUT, Silent, Unavailable, http_refusal, refusal
+from tdserve_client.transport.retry import CONNECT_TIMEOUT, Absent, Silent, Unavailable, http_refusal, refusal
 
 SESSION_DELETED = 4404
 PING_AFTER = 0.5  # seconds of silence
@@ -93,7 +93,7 @@ class WebSocketLink:
                 self._selector = resources.enter_context(selectors.DefaultSelector())
                 self._selector.register(self._socket, selectors.EVENT_READ)
             except OSError as error:
-                raise Unavailable(str(error)) from None
+                raise Absent(str(error)) from None
             self._resources = resources.pop_all()
         self._ping()  # ahead of any message, so that even a server about to be very busy shows that it lives
 

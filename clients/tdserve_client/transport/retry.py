@@ -11,10 +11,22 @@ from tdserve_client.errors import TdserveError
 FIRST_PATIENCE, LONGEST_PATIENCE = 2.0, 3600.0  # seconds of silence after which a connection is given up
 CONNECT_TIMEOUT = 3.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
+# The server's advice for these is about headers and queries, which the client's caller never writes.
+OWN_DETAILS = {
+    "unauthorized": "the token is missing or wrong; give the server's in TDSERVE_TOKEN, or as Client(token=...)",
+    "exists": "a session of that name exists; pass replace=True to overwrite it",
+}
 
 
 class Unavailable(Exception):
     """The server is away, or cannot store just now. Sending the same bytes again may work."""
+
+
+class Absent(Unavailable):
+    """No connection could be made."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; check the URL, or start a server with `tdserve serve`"
 
 
 class Silent(Unavailable):
@@ -53,7 +65,8 @@ def refusal(fields: dict[str, Any]) -> TdserveError:
     """The error that a reply holds. One that asks for a resend is raised as `Unavailable` instead."""
     if fields["status"] in (502, 503, 504):
         raise Unavailable(fields["detail"])
-    return TdserveError(fields["status"], fields["code"], fields["detail"], fields.get("field"), fields.get("expected"))
+    detail = OWN_DETAILS.get(fields["code"], fields["detail"])
+    return TdserveError(fields["status"], fields["code"], detail, fields.get("field"), fields.get("expected"))
 
 
 def http_refusal(status: int, content_type: str, body: bytes) -> TdserveError:

@@ -9,7 +9,7 @@ from tdserve.cli.demo import demo
 from tdserve.cli.replay import replay
 from tdserve.cli.reproduce import reproduce
 from tdserve.cli.serve import serve
-from tdserve.cli.sessions import export, import_, sessions, weights
+from tdserve.cli.sessions import delete, export, import_, reset, sessions, weights
 from tdserve.cli.simulate import simulate
 from tdserve_client.errors import TdserveError
 
@@ -19,6 +19,8 @@ app.command()(demo)
 app.command()(simulate)
 app.command()(sessions)
 app.command()(weights)
+app.command()(reset)
+app.command()(delete)
 app.command()(export)
 app.command("import")(import_)
 app.command()(replay)
@@ -44,7 +46,7 @@ def main() -> NoReturn:
     try:
         sys.exit(app(prog_name="tdserve", standalone_mode=False))
     except typer.TyperException as error:
-        fail(error.format_message(), error.exit_code)
+        fail(error.format_message().replace(": Value error, ", ": ", 1), error.exit_code)  # pydantic's prefix
     except TdserveError as error:
         fail(str(error))
     except OSError as error:

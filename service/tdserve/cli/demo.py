@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tdserve.cli.simulate import DEFAULT_STEPS, feed, progress_bar
-from tdserve.cli.terminal import interrupt_on_termination
+from tdserve.cli.simulate import DEFAULT_STEPS, feed
+from tdserve.cli.terminal import interrupt_on_termination, progress_bar
 from tdserve_client.errors import TdserveError
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def demo() -> None:
     from tdserve_client.simulators import Chain, Star
 
     interrupt_on_termination()
-    print("Starting a server. The first start compiles its kernels, which takes some tens of seconds.", flush=True)
+    print("Starting a server. The first start compiles its kernels, which takes about 15 s.", flush=True)
     with throw_away_server() as client:
         print(f"It listens at {client.url}.\n\n{INTRODUCTION}")
         for name, problem in ("chain", Chain), ("star", Star):

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tdserve.cli.simulate import progress_bar
-from tdserve.cli.terminal import interrupt_on_termination, print_table
+from tdserve.cli.terminal import interrupt_on_termination, print_table, progress_bar
 from tdserve_client.errors import TdserveError
 
 if TYPE_CHECKING:

@@ -1,11 +1,13 @@
-"""`tdserve sessions`, `weights`, `export` and `import`: thin views of a server's sessions."""
+"""`tdserve sessions`, `weights`, `reset`, `delete`, `export` and `import`: thin views of a server's sessions."""
 
+import zipfile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tdserve.cli.terminal import AsJson, Name, Url, cell, connect, print_json, print_table
+from tdserve_client.errors import TdserveError
 
 File = Annotated[Path, typer.Argument(help="The snapshot, an .npz file.")]
 
@@ -46,8 +48,30 @@ def weights(
         print_table(list(zip(*columns, strict=True)), text_columns=len(columns) - 1)
 
 
+def reset(name: Name, url: Url = None, as_json: AsJson = False) -> None:
+    """Make a session forget what it learned."""
+    with connect(url) as client:
+        session = client.session(name).reset()
+    if as_json:
+        print_json(session)
+    else:
+        print(f"Reset {name}")
+
+
+def delete(name: Name, url: Url = None, as_json: AsJson = False) -> None:
+    """Remove a session."""
+    with connect(url) as client:
+        client.session(name).delete()
+    if as_json:
+        print_json({"name": name})
+    else:
+        print(f"Deleted {name}")
+
+
 def export(name: Name, file: File, url: Url = None, as_json: AsJson = False) -> None:
     """Save a session to a snapshot file."""
+    if file.is_file() and file.stat().st_size and not _is_snapshot(file):
+        raise FileExistsError(f"{file} exists and is not a snapshot; choose another name, or remove it first")
     with connect(url) as client:
         client.session(name).save(file)
     size = file.stat().st_size
@@ -65,8 +89,6 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Make a session from a snapshot file."""
-    from tdserve_client import TdserveError
-
     with connect(url) as client:
         try:
             session = client.load(name, file, replace).describe()
@@ -78,6 +100,15 @@ def import_(
         print_json(session)
     else:
         print(f"Loaded {name} from {cell(file)} ({session['steps']:,} steps)")
+
+
+def _is_snapshot(file: Path) -> bool:
+    """Spreadsheets and other people's arrays are zip files too."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return {"format.npy", "header.npy"} <= set(archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
 
 
 def _listed(session: dict[str, Any]) -> list[Any]:

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tdserve.cli.terminal import AsJson, Url, interrupt_on_termination, print_json
+from tdserve.cli.terminal import AsJson, Url, interrupt_on_termination, print_json, progress_bar
 from tdserve_client.errors import TdserveError
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from tdserve_client import Client, Session
     from tdserve_client.simulators import Simulator
 
@@ -99,16 +97,6 @@ def feed(simulator: "Simulator", session: "Session", steps: int, rate: int | Non
             if rate:
                 due = max(due + round_steps / rate, now)
                 time.sleep(due - now)
-
-
-def progress_bar() -> "Progress":
-    """Shown only on a terminal, and gone when it ends."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    console = Console(stderr=True, markup=False, highlight=False)
-    description, note = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[note]}", markup=False)
-    return Progress(description, BarColumn(), note, console=console, transient=True, disable=not console.is_terminal)
 
 
 def _parse_assignment(assignment: str) -> tuple[str, Any]:

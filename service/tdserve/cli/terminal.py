@@ -1,4 +1,4 @@
-"""What the client commands share: options, tables, and stopping cleanly."""
+"""What the client commands share: options, tables, progress, and stopping cleanly."""
 
 import json
 import signal
@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from tdserve_client import Client
 
 Name = Annotated[str, typer.Argument(help="The session's name.")]
@@ -48,6 +50,16 @@ def cell(value: Any) -> str:
         return f"{value:,}"
     text = "-" if value is None else str(value)
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def progress_bar() -> "Progress":
+    """Shown only on a terminal, and gone when it ends."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True, markup=False, highlight=False)
+    description, note = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[note]}", markup=False)
+    return Progress(description, BarColumn(), note, console=console, transient=True, disable=not console.is_terminal)
 
 
 def interrupt_on_termination() -> None:

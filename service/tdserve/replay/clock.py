@@ -74,7 +74,9 @@ def _find_readers(table: Table, wanted: str | None) -> dict[int, Reader]:
     if not readers:
         if wanted is not None:
             at = candidates[0]
-            raise refusal(f"--time: {quoted(cells[at])} in {layout.label(at)} is not a time", layout.first_row.line)
+            problem = f"--time: {quoted(cells[at])} in {layout.label(at)} is not a time such as 2024-01-31 18:00"
+            advice = "for elapsed time, leave --time out, as each row is one step"
+            raise refusal(f"{problem}; {advice}", layout.first_row.line)
         return {}
 
     main = min(readers, key=lambda at: (is_missing(cells[at]), times.is_clock(cells[at]), at))

@@ -6,15 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tdserve.replay.numbers import is_missing, readings
-from tdserve.replay.problems import quoted, refusal
+from tdserve.replay.numbers import is_flag, is_missing, readings
+from tdserve.replay.problems import listed, quoted, refusal
 from tdserve.replay.times import is_time
 
 HEAD_LINES = 200
 # Commas and spaces come last because they also occur inside numbers and dates.
 SEPARATORS = "\t;|, "
 ONE_COLUMN = "\x1f"  # a separator that no log contains
-LISTED_NAMES = 12
 
 
 class Row(NamedTuple):
@@ -45,7 +44,7 @@ def find_layout(head: list[str], target: str, separator: str | None) -> Layout:
     rows = _split(head, separator)
     if not rows:
         raise refusal("the file is empty")
-    body = [row.cells for row in rows[len(rows) // 2 :] if any(map(is_value, row.cells))]
+    body = [row.cells for row in rows[len(rows) // 2 :] if _has_reading(row.cells)]
     if not body:
         raise refusal(f"found no rows of numbers up to line {len(head)}; is this a CSV file with data in it?")
     width = Counter(map(len, body)).most_common(1)[0][0]
@@ -73,8 +72,7 @@ def find_column(names: list[str], wanted: str, option: str) -> int:
     positions = f"a position from 1 to {len(names)}"
     if not any(names):
         raise refusal(f"no column {quoted(wanted)}: the file has no header, so give {option} {positions}")
-    listed = [quoted(name) for name in names if name]
-    choices = ", ".join(listed[:LISTED_NAMES]) + (", ..." if len(listed) > LISTED_NAMES else "")
+    choices = listed([quoted(name) for name in names if name])
     raise refusal(f"no column {quoted(wanted)}; give {option} one of {choices} or {positions}")
 
 
@@ -99,7 +97,7 @@ def _find_separator(head: list[str], target: str) -> str:
     for separator in SEPARATORS:
         rows = [row.cells for row in _split(head, separator)]
         body = rows[len(rows) // 2 :]
-        cut = sum(len(cells) > 1 and any(map(is_value, cells)) for cells in body)
+        cut = sum(len(cells) > 1 and _has_reading(cells) for cells in body)
         if cut and 2 * cut >= len(body):
             # One column of decimal commas or of timestamps only seems to be cut.
             whole = [separator.join(cells) for cells in body]
@@ -112,6 +110,11 @@ def _find_separator(head: list[str], target: str) -> str:
 def _value_columns(body: list[list[str]], width: int) -> list[int]:
     columns = zip(*(cells for cells in body if len(cells) == width), strict=True)
     return [at for at, cells in enumerate(columns) if sum(map(is_value, cells)) > sum(map(_is_label, cells))]
+
+
+def _has_reading(cells: list[str]) -> bool:
+    """Flags count here but not in `is_value`, since "No" and "On" are headings too."""
+    return any(map(is_value, cells)) or all(map(is_flag, cells))
 
 
 def _is_label(cell: str) -> bool:
@@ -129,6 +132,8 @@ def _find_start(rows: list[Row], target: str, value_columns: list[int]) -> int:
     for at in range(header + 1, len(rows)):
         cells = rows[at].cells
         if _is_data(cells, value_columns) or (headers and len(cells) > 1 and any(map(is_value, cells))):
+            return at
+        if not value_columns and _has_reading(cells):  # a log of nothing but flags
             return at
     raise refusal("found no rows of numbers below this one", rows[max(header, 0)].line)
 

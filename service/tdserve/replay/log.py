@@ -13,8 +13,8 @@ import numpy as np
 from tdserve.learning.jit import Floats
 from tdserve.replay.clock import Clock
 from tdserve.replay.layout import find_column
-from tdserve.replay.numbers import is_missing, read_numbers, readings
-from tdserve.replay.problems import Notes, quoted, refusal
+from tdserve.replay.numbers import ColumnReader, is_missing, readings
+from tdserve.replay.problems import Notes, listed, quoted, refusal
 from tdserve.replay.table import Spelling, Table
 
 CHUNK_ROWS = 4096
@@ -46,6 +46,8 @@ class Log:
             self.notes.add(left_out, layout.first_row.line)
             del self.inputs[MOST_INPUTS:]
         self.numeric_inputs: set[int] = set()  # those that have held a number so far
+        self._inputs_are_named = bool(inputs)
+        self._readers = {at: ColumnReader(self.table.decimal_mark) for at in (layout.target, *self.inputs)}
 
     def chunks(self) -> Iterator[Chunk]:
         size = max(1, min(CHUNK_ROWS, CHUNK_CELLS // len(self.layout.names)))
@@ -53,9 +55,12 @@ class Log:
             columns = list(zip(*rows, strict=True))
             seconds = self.clock.read(columns, lines, self.notes) if self.clock.columns else None
             yield Chunk(self._target(columns[self.layout.target], lines), self._inputs(columns, lines), seconds)
+        if self._inputs_are_named and (empty := [at for at in self.inputs if at not in self.numeric_inputs]):
+            labels = listed([self.layout.label(at) for at in empty])
+            raise refusal(f"--input: found no numbers, nor on/off, true/false or yes/no, in {labels}")
 
     def _target(self, cells: Sequence[str], lines: list[int]) -> Floats:
-        numbers = read_numbers(cells, self.table.decimal_mark)
+        numbers = self._readers[self.layout.target](cells)
         label = self.layout.label(self.layout.target)
         if len(gaps := np.flatnonzero(np.isnan(numbers))):
             self.notes.add(f"No number in {label}, so the row was not scored", lines[gaps[0]], len(gaps))
@@ -69,7 +74,7 @@ class Log:
     def _inputs(self, columns: Sequence[Sequence[str]], lines: list[int]) -> Floats:
         inputs = np.empty((len(lines), len(self.inputs)))
         for place, at in enumerate(self.inputs):
-            inputs[:, place] = numbers = read_numbers(columns[at], self.table.decimal_mark)
+            inputs[:, place] = numbers = self._readers[at](columns[at])
             gaps = np.flatnonzero(np.isnan(numbers))
             if len(gaps) < len(lines):
                 self.numeric_inputs.add(at)

@@ -11,6 +11,7 @@ import numpy as np
 from tdserve.learning.jit import Floats
 
 OVERLOAD = 1e36  # instruments write sizes beyond this, such as 9.9E37, for "no reading"
+_FLAGS = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MISSING = re.compile(r"|[-\u2013\u2014?.*]+|n\.?/?a\.?|[-+]?(nan|inf|infinity)|null|none|missing|#n/a|#\S+[!?]", re.I)
 _DECORATION = re.compile(r"[$€£¥%]|°[CF]?$|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _SPELLINGS = {
@@ -23,6 +24,10 @@ _SPELLINGS = {
 def is_missing(cell: str) -> bool:
     """Whether the cell is empty or a usual way to write "no value"."""
     return _MISSING.fullmatch(cell.strip()) is not None
+
+
+def is_flag(cell: str) -> bool:
+    return cell.strip().lower() in _FLAGS
 
 
 def readings(cell: str) -> dict[str, float]:
@@ -42,6 +47,27 @@ def read_numbers(cells: Sequence[str], decimal_mark: Callable[[], str]) -> Float
         by_cell = {cell: _number(cell, decimal_mark) for cell in set(cells)}
         numbers = np.array([by_cell[cell] for cell in cells])
     return np.where(np.abs(numbers) < OVERLOAD, numbers, nan)
+
+
+class ColumnReader:
+    """Reads one column, chunk after chunk: its numbers, and flags such as ON and OFF as 1 and 0.
+
+    Once the column has held any other number, "off" is a gauge's way to say "no reading", and is missing.
+    """
+
+    def __init__(self, decimal_mark: Callable[[], str]) -> None:
+        self._decimal_mark = decimal_mark
+        self._is_gauge = False
+
+    def __call__(self, cells: Sequence[str]) -> Floats:
+        numbers = read_numbers(cells, self._decimal_mark)
+        if not self._is_gauge:
+            gaps = np.isnan(numbers)
+            gauge = np.logical_or.accumulate(~gaps & (numbers != 0) & (numbers != 1))
+            rows = np.flatnonzero(gaps & ~gauge)
+            numbers[rows] = [_FLAGS.get(cells[row].strip().lower(), nan) for row in rows.tolist()]
+            self._is_gauge = bool(gauge[-1])
+        return numbers
 
 
 def _plain_numbers(cells: Sequence[str], decimal_mark: Callable[[], str]) -> Floats | None:

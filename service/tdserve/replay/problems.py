@@ -3,6 +3,7 @@
 from tdserve_client.errors import TdserveError
 
 LONGEST_QUOTE = 40
+LONGEST_LIST = 12
 
 
 def refusal(detail: str, line: int | None = None) -> TdserveError:
@@ -12,6 +13,11 @@ def refusal(detail: str, line: int | None = None) -> TdserveError:
 def quoted(text: str) -> str:
     """The user's text, made short and safe for one line of a terminal."""
     return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "...")
+
+
+def listed(labels: list[str]) -> str:
+    more = len(labels) - LONGEST_LIST
+    return ", ".join(labels[:LONGEST_LIST]) + (f" and {more:,} more" if more > 0 else "")
 
 
 class Notes:

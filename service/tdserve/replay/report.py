@@ -1,13 +1,14 @@
 """What replay prints."""
 
 from tdserve.replay.log import Log
+from tdserve.replay.problems import listed
 from tdserve.replay.scoring import Errors, Score
 
 NOTABLE = 0.03  # a smaller difference in error is called a tie
 
 
 def report_lines(log: Log, score: Score, gamma: float) -> list[str]:
-    lines = [_what_was_read(log, score.rows), *log.notes.sentences()]
+    lines = [*_what_was_read(log, score.rows), *log.notes.sentences()]
     if score.errors is None:
         return [*lines, "Verdict: none, as the second half of the log has too few numbers to score."]
     if score.too_short:
@@ -23,13 +24,18 @@ def report_lines(log: Log, score: Score, gamma: float) -> list[str]:
     return [*lines, "", f"Verdict: {_verdict(score.errors.prediction, baselines)}."]
 
 
-def _what_was_read(log: Log, rows: int) -> str:
+def _what_was_read(log: Log, rows: int) -> list[str]:
     layout = log.layout
     time = " and ".join(map(layout.label, log.clock.columns)) or "none"
-    return (
-        f"Rows: {rows:,}, from line {layout.first_row.line}. Target: {layout.label(layout.target)}."
-        f" Other numeric columns: {len(log.numeric_inputs)}. Time: {time}."
-    )
+    used = {layout.target, *log.clock.columns, *log.numeric_inputs}
+    # A separator at the end of each line makes a column with no name and nothing in it.
+    real = [at for at, name in enumerate(layout.names) if name or any(layout.first_row.cells[at : at + 1])]
+    inputs = listed([layout.label(at) for at in sorted(log.numeric_inputs)])
+    ignored = listed([layout.label(at) for at in real if at not in used])
+    return [
+        f"Rows: {rows:,}, from line {layout.first_row.line}. Target: {layout.label(layout.target)}. Time: {time}.",
+        f"Inputs: {inputs or 'none'}. Ignored: {ignored or 'none'}.",
+    ]
 
 
 def _baselines(errors: Errors) -> dict[str, float]:
