@@ -1,5 +1,6 @@
 """The server's learner, in-process."""
 
+import io
 import os
 import threading
 from pathlib import Path
@@ -41,7 +42,7 @@ class Learner:
         """Learn from one transition. Traces are kept apart for each `stream`."""
         phi, phi_next, obs, obs_next = self._rows(phi, phi_next, obs, obs_next)
         reward, gamma = UNSET if reward is None else reward, UNSET if gamma is None else gamma
-        transition = messages.Transition(phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
+        transition = messages.Transition(reward, phi, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
         return self._learn(messages.from_transitions((transition,), self._model.plan.layout, messages.ONE), stream)[0]
 
     def learn_many(
@@ -140,6 +141,15 @@ class Learner:
             learner = cls.__new__(cls)
             learner._adopt(opened.load())
         return learner
+
+    def __getstate__(self) -> bytes:
+        """Pickling and copying go by way of a snapshot."""
+        with self._lock, io.BytesIO() as file:
+            snapshot.write(self._model, file)
+            return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        self._adopt(snapshot.Snapshot(io.BytesIO(state)).load())
 
     def _adopt(self, model: Model) -> None:
         self._model = model

@@ -18,7 +18,6 @@ from tdserve.learning.model import Model, reserved_bytes
 from tdserve_client.errors import TdserveError
 
 FORMAT = 1
-HEADER_SWELLING = 16  # decoded, a header takes up to so many times its size
 _CHUNK = 2**20
 
 
@@ -34,16 +33,22 @@ class Snapshot:
     def __init__(self, file: IO[bytes], max_bytes: float = math.inf) -> None:
         with _refusing():
             self._archive = zipfile.ZipFile(file)
+            if {member.compress_type for member in self._archive.infolist()} - {
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            }:
+                raise ValueError("it is compressed in a way that NumPy does not use")
             version = np.zeros((), np.int64)
             self._read("format", version)
             if version != FORMAT:
                 detail = f"the snapshot has format {version}, and this tdserve reads format {FORMAT}: upgrade it"
                 raise TdserveError(422, "newer_format", detail)
-            if self._archive.getinfo("header.npy").file_size * HEADER_SWELLING > max_bytes:
+            header_bytes = self._archive.getinfo("header.npy").file_size
+            if header_bytes > max_bytes / 2:
                 raise TdserveError(507, "out_of_memory", "the snapshot's settings do not fit within --max-memory")
             with self._archive.open("header.npy") as member:
                 _read_description(member)
-                self._header = msgspec.json.decode(member.read(), type=image.Header)
+                self._header = msgspec.json.decode(member.read(header_bytes), type=image.Header)
             self.plan = image.plan_of(self._header)
         self.nbytes = reserved_bytes(self.plan) + self._header.stream_bytes
 
@@ -63,6 +68,8 @@ class Snapshot:
                     raise ValueError(f"{name} is cut short")
             if member.read(1):  # reaching the end also checks the CRC
                 raise ValueError(f"{name} is too long")
+        if name != "history" and target.size and not (np.isfinite(target.min()) and np.isfinite(target.max())):
+            raise ValueError(f"{name} holds a number that is not finite")  # the history's gaps are NaN
 
 
 def _read_description(member: IO[bytes]) -> tuple[Any, ...]:

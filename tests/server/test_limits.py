@@ -15,6 +15,8 @@ from tests.server.common import (
     Session,
     assert_refused,
     bare_websocket,
+    connect,
+    content_of,
     encode,
     metrics,
     read_frame,
@@ -152,3 +154,66 @@ def test_under_a_cap_on_memory_the_defaults_refuse_and_the_server_lives(tmp_path
         assert session.send([message], "post msgpack")[0]["status"] in (413, 422, 507)
         assert session.learn(STEP)["steps"] == MIB + 1
         assert "Traceback" not in server.log()
+
+
+def test_lists_that_would_swell_past_the_memory_are_refused_and_raw_columns_are_not():
+    rows = 20_000
+    with Server("memory", "--max-memory", "4MiB", "--max-json-message", "64KiB") as server:
+        session = f"/v1/sessions/{Session(server, algorithm='td', features=10, gamma=0.9).name}/transitions"
+
+        def post(phi, reward):
+            columns = {"phi": phi, "reward": reward, "phi_next": phi}
+            return server.http.post(session, content=encode({"columns": columns}, True), headers=MSGPACK)
+
+        refused = post([[0] * 10] * rows, [0] * rows)
+        assert (refused.status_code, "raw columns" in content_of(refused)["detail"]) == (413, True)
+        assert content_of(post(bytes(80 * rows), bytes(8 * rows)))["steps"] == rows
+        assert content_of(post([[0.5] * 10] * 2000, [0.5] * 2000))["steps"] == rows + 2000
+
+
+@pytest.mark.parametrize(
+    ("settings", "field"),
+    [
+        ({"features": 300_000, "theta0": ["1"] * 300_000}, "theta0[0]"),
+        ({"features": [1.5] * 300_000}, "features"),
+        ({"features": 2, "algorithm": "td", "alpha": dict.fromkeys(map(str, range(300_000)), 1)}, "alpha.0"),
+        ({"features": 10**400, "algorithm": "ntd"}, "features"),
+    ],
+)
+def test_settings_with_very_many_faults_cost_no_more_than_one(on_sqlite, name, settings, field):
+    refusal = on_sqlite.http.put(f"/v1/sessions/{name}", json={"gamma": 0.9, **settings}).json()
+    assert (refusal["status"], refusal["field"][: len(field)]) == (422, field)
+
+
+def test_long_settings_count_against_the_memory(small):
+    centers = [[n / 4000] * 2 for n in range(3000)]
+    before = metrics(small)["tdserve_memory_bytes"]
+    Session(
+        small, algorithm="td", gamma=0.9, encoder=[{"type": "rbf", "low": [0, 0], "high": [1, 1], "centers": centers}]
+    )
+    listed = metrics(small)["tdserve_memory_bytes"] - before
+    Session(small, algorithm="td", gamma=0.9, features=3000)
+    assert listed - (metrics(small)["tdserve_memory_bytes"] - before - listed) > 32 * 6000
+
+
+def test_many_messages_on_a_long_trace_do_not_each_store_it(tmp_path):
+    with Server(tmp_path / "tdserve.db") as server:
+        session = Session(server, algorithm="td", features=2000, gamma=1, alpha=1e-9, trace_decay=1)
+        server.http.post(
+            f"/v1/sessions/{session.name}/transitions", json={"phi": [1] * 2000, "reward": 0, "phi_next": [0] * 2000}
+        )
+        row = {"indices": list(range(20))}
+        with connect(server.socket_url(session.name)) as connection:
+            for _ in range(1000):
+                send_frame(connection, {"columns": {"phi": row, "reward": [1], "phi_next": row}})
+            assert [read_frame(connection)["applied"] for _ in range(1000)] == [1] * 1000
+        server.stop()
+    assert (tmp_path / "tdserve.db").stat().st_size < 4 * MIB
+
+
+def test_several_rows_in_one_flat_list_are_refused(small):
+    session = Session(small, algorithm="td", features=2, gamma=0.9)
+    columns = {"phi": [1, 2, 3, 4], "reward": [0, 0], "terminated": [1, 1]}
+    path = f"/v1/sessions/{session.name}"
+    assert small.http.post(f"{path}/transitions", json={"columns": columns}).json()["field"] == "columns.phi"
+    assert small.http.post(f"{path}/predict", json={"columns": {"phi": [1, 2, 3, 4]}}).json()["field"] == "columns.phi"

@@ -31,36 +31,38 @@ class Gate:
     def __init__(self, options: Options) -> None:
         self._token = options.token.encode() if options.token else None
         self._hosts = {_host_name(host) for host in options.allow_hosts}
-        self.origins = [origin.lower().rstrip("/") for origin in options.allow_origins]
+        self._origins = [origin.lower().rstrip("/") for origin in options.allow_origins]
         self._answers_to = lru_cache(maxsize=64)(self._is_allowed_host)
 
-    def check(self, scope: Scope) -> bool:
-        """Refuse the request, or say whether it comes from a page of a listed origin."""
+    def check_source(self, scope: Scope) -> bool:
+        """Refuse a foreign Host or Origin. Say whether the request comes from a page of a listed origin."""
         host = origin = None
-        authorization = b""
         for name, value in scope["headers"]:
             if name == b"host":
                 host = value
             elif name == b"origin":
                 origin = value.decode("latin-1").lower()
-            elif name == b"authorization":
-                authorization = value
         # Without a token, a page could reach the server by pointing its own name at it. A browser always sends Host.
         if self._token is None and host is not None and not self._answers_to(host):
             raise TdserveError(403, "forbidden", "the server does not answer to this Host name; see --allow-host")
-        listed = origin is not None and (origin in self.origins or "*" in self.origins)
+        listed = origin is not None and (origin in self._origins or "*" in self._origins)
         if origin is not None and not listed and origin.partition("://")[2] != (host or b" ").decode("latin-1").lower():
             raise TdserveError(403, "forbidden", "requests from pages of this Origin are refused; see --allow-origin")
-        if self._token is not None and not self._is_authorized(scope, authorization, listed):
+        return listed
+
+    def check_token(self, scope: Scope) -> None:
+        if self._token is None:
+            return
+        authorization = dict(scope["headers"]).get(b"authorization", b"")
+        if not self._is_authorized(scope, authorization):
             detail = "the token is wrong" if authorization else "send the server's token as Authorization: Bearer TOKEN"
             raise TdserveError(401, "unauthorized", detail)
-        return listed
 
     def _is_allowed_host(self, host: bytes) -> bool:
         name = _host_name(host.decode("latin-1"))
         return is_loopback(name) or name in self._hosts or "*" in self._hosts
 
-    def _is_authorized(self, scope: Scope, authorization: bytes, listed: bool) -> bool:
+    def _is_authorized(self, scope: Scope, authorization: bytes) -> bool:
         assert self._token is not None
         scheme, _, token = authorization.partition(b" ")
         if scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token):
@@ -70,6 +72,4 @@ class Gate:
             return BEARER in offered and any(
                 hmac.compare_digest(o.encode(errors="replace"), self._token) for o in offered
             )
-        if scope["method"] == "OPTIONS":  # a browser's preflight carries no token, and reaches no route
-            return listed
         return scope["path"] in OPEN_PATHS or scope["path"].startswith("/static/")

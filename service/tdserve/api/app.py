@@ -1,5 +1,7 @@
 """The ASGI application: the access check, then the two learning routes, then FastAPI for everything else."""
 
+import asyncio
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -35,24 +37,36 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await (self._for_listed_origins if self._gate.check(scope) else self._route)(scope, receive, send)
+            listed = self._gate.check_source(scope)
         except TdserveError as refusal:
-            prefix = "websocket." if scope["type"] == "websocket" else ""
-            await exchange.respond(send, refusal.status, refusal, prefix=prefix)
+            return await _send_refusal(scope, send, refusal)
+        await (self._for_listed_origins if listed else self._route)(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         name, _, route = path[len(SESSIONS) :].partition("/") if path.startswith(SESSIONS) else ("", "", "")
-        if scope["type"] == "websocket":
-            if route != "stream":
-                raise TdserveError(404, "not_found", "the WebSocket is at /v1/sessions/NAME/stream")
-            await self._transitions.stream(name, scope, receive, send)
-        elif route == "transitions" and scope["method"] == "POST":
-            await self._transitions.post(name, scope, receive, send)
-        elif route == "transitions":
-            await _refuse(Request(scope), HTTPException(405, headers={"Allow": "POST"}))(scope, receive, send)
-        else:
-            await self._rest(scope, receive, send)
+        try:
+            self._gate.check_token(scope)
+            if scope["type"] == "websocket":
+                if route != "stream":
+                    raise TdserveError(404, "not_found", "the WebSocket is at /v1/sessions/NAME/stream")
+                await self._transitions.stream(name, scope, receive, send)
+            elif route == "transitions" and scope["method"] == "POST":
+                await self._transitions.post(name, scope, receive, send)
+            elif route == "transitions":
+                await _refuse(Request(scope), HTTPException(405, headers={"Allow": "POST"}))(scope, receive, send)
+            else:
+                await self._rest(scope, receive, send)
+        except TdserveError as refusal:
+            await _send_refusal(scope, send, refusal)
+        except asyncio.CancelledError:  # which only shutdown does, when the time for draining is up
+            with suppress(RuntimeError, OSError, TimeoutError):  # the response may have begun, or the peer be stalled
+                stopping = TdserveError(503, "unavailable", "the server is stopping; send the request again")
+                await asyncio.wait_for(_send_refusal(scope, send, stopping), 0.1)
+
+
+async def _send_refusal(scope: Scope, send: Send, refusal: TdserveError) -> None:
+    await exchange.respond(send, refusal.status, refusal, prefix="websocket." if scope["type"] == "websocket" else "")
 
 
 def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAPI:
@@ -63,7 +77,7 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
     async def handle(request: Request, error: Exception) -> Response:
         return _refuse(request, error)
 
-    for kind in (TdserveError, RequestValidationError, HTTPException, MemoryError):
+    for kind in (TdserveError, RequestValidationError, HTTPException, MemoryError, Exception):
         app.add_exception_handler(kind, handle)
     app.include_router(routes.router)
     app.mount("/static", StaticFiles(directory=DASHBOARD))
@@ -96,6 +110,8 @@ def _refuse(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException):
         headers, wrong_method = error.headers, error.status_code == 405
         cause = f"this route does not take {request.method}" if wrong_method else "there is no such route"
+        if wrong_method and request.method == "POST" and request.scope["path"].count("/") == 3:
+            cause += " (PUT creates a session)"
         error = TdserveError(error.status_code, "bad_method" if wrong_method else "not_found", f"{cause}; see /docs")
     refusal = error if isinstance(error, TdserveError) else as_refusal(error)
     assert isinstance(refusal, TdserveError)

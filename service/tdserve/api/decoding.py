@@ -21,6 +21,7 @@ from tdserve_client.errors import TdserveError
 class Envelope(Transition[Raw], Generic[Raw]):
     """One transition, or several under `transitions` or `columns`. `stream` and `seq` make resending safe."""
 
+    reward: Numbers | UnsetType = UNSET  # type: ignore[assignment]
     transitions: list[Transition[Raw]] | Transition[Raw] | UnsetType = UNSET
     columns: Columns[Raw] | UnsetType = UNSET
     stream: str | tuple[str] = DEFAULT_STREAM
@@ -35,6 +36,12 @@ class Query(Struct, Generic[Raw], forbid_unknown_fields=True):
     columns: States[Raw] | UnsetType = UNSET
 
 
+class _RawColumns(Struct, forbid_unknown_fields=True):
+    columns: dict[str, memoryview | dict[str, memoryview]]
+    stream: str = ""
+    seq: int = 0
+
+
 JsonMessage = Envelope[float] | list[Transition[float]]
 # Each pair is indexed by whether the body is MessagePack.
 _MESSAGES = (
@@ -42,12 +49,16 @@ _MESSAGES = (
     msgspec.msgpack.Decoder(Envelope[memoryview] | list[Transition[memoryview]]),
 )
 _QUERIES = msgspec.json.Decoder(Query[float]), msgspec.msgpack.Decoder(Query[memoryview])
+_RAW_COLUMNS = msgspec.msgpack.Decoder(_RawColumns)
+_FLOAT64_MARK = b"\xcb"
 _ANYTHING = msgspec.json.Decoder(), msgspec.msgpack.Decoder()
 
 
-def decode_message(body: bytes, binary: bool) -> Message:
+def decode_message(max_values: int, body: bytes, binary: bool) -> Message:
     """A refusal is the message's content, so that it is answered in its turn."""
     try:
+        if len(body) > max_values:
+            _check_swelling(body, max_values)
         decoded = _decode(_MESSAGES, body, binary)
         if type(decoded) is list:
             return Message(decoded, messages.SEVERAL, DEFAULT_STREAM)
@@ -65,19 +76,33 @@ def decode_message(body: bytes, binary: bool) -> Message:
         return Message(refusal, "", DEFAULT_STREAM)
 
 
-def decode_query(body: bytes, binary: bool) -> Query[Any]:
+def decode_query(max_values: int, body: bytes, binary: bool) -> Query[Any]:
+    if len(body) > max_values:
+        _check_swelling(body, max_values)
     query: Query[Any] = _decode(_QUERIES, body, binary)
     if query.columns is not UNSET and (query.phi is not UNSET or query.obs is not UNSET):
         raise TdserveError(422, "mixed_forms", "send either one row or columns, not both", "columns")
     return query
 
 
-def decode_settings(body: bytes, binary: bool) -> Any:
+def decode_settings(max_values: int, body: bytes, binary: bool) -> Any:
     """Infinity passes here, so that it is refused by the name of the setting or the input that has it."""
+    if len(body) > max_values:
+        _check_swelling(body, max_values)
     if not binary:
         with suppress(ValueError):
             return pydantic_core.from_json(body, allow_inf_nan=True)
     return _decode(_ANYTHING, body, binary)
+
+
+def _check_swelling(body: bytes, max_values: int) -> None:
+    """Refuse MessagePack that would not fit in memory once decoded. Raw columns are used where they lie."""
+    try:
+        _RAW_COLUMNS.decode(body)
+    except (msgspec.DecodeError, UnicodeError):
+        if len(body) - 8 * body.count(_FLOAT64_MARK) > max_values:
+            detail = "decoded, these lists would not fit within --max-memory; send raw columns, or split the message"
+            raise TdserveError(413, "too_large", detail) from None
 
 
 def _several(envelope: Envelope[Any]) -> Message:
@@ -118,13 +143,18 @@ def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
     path = f"transitions{path}" if path.startswith("[") else path
     if cause.startswith("Object contains unknown field `"):
         return unknown_field(cause.partition("`")[2].removesuffix("`"), _fields_at(path, is_query), path)
-    if cause.startswith("Object missing required field `indices`"):
-        return TdserveError(422, "missing_field", "a sparse row needs indices", f"{path}.indices")
+    if cause.startswith("Object missing required field `"):
+        missing = cause.split("`")[1]
+        return TdserveError(422, "missing_field", f"{missing} is missing", f"{path}.{missing}")
     if "out of range" in cause:
         return TdserveError(422, "out_of_range", "a number's size is at most 1e50", path or None)
     found = cause.rpartition("got `")[2].rstrip("`").replace("None", "null")
     what = {"str": "text", "bool": "true or false", "array": "a list", "object": "an object", "null": "null"}
     hint = {"str": "; write numbers without quotes", "null": "; NaN and infinity are often written so"}
+    if path.endswith("_next"):
+        hint["null"] = "; a terminated transition may leave it out"
+    if path.endswith("rho"):
+        hint["bool"] = "; an episode's end goes in terminated"
     detail = f"{path or 'the body'} cannot be {what.get(found, 'of this type')}{hint.get(found, '') if path else ''}"
     return TdserveError(422, "wrong_type", detail, path or None)
 

@@ -73,17 +73,39 @@ async def chunks(receive: Receive, limit: int, refusal: TdserveError) -> AsyncIt
         yield event["body"]
 
 
-async def read_body(receive: Receive, options: Options, binary: bool, length: int | None) -> bytes:
-    limit, first = options.message_limit(binary), b""
-    if length is not None and length > limit:
-        raise too_large(options, binary)
-    if length is not None and length <= LARGE_BODY:  # usually here in one event, and then no timer is needed
-        event = await receive()
-        first = bytes(event.get("body", b""))
-        if len(first) == length:
-            return first
-    rest = [chunk async for chunk in chunks(receive, limit - len(first), too_large(options, binary))]
-    return b"".join([first, *rest])
+class Upload:
+    """A request's body, for the length of an `async with`. Only LARGE_BODIES large ones are held at once."""
+
+    __slots__ = ("_has_slot", "_length", "_options", "_receive", "binary")
+    _slots = asyncio.Semaphore(LARGE_BODIES)
+
+    def __init__(self, scope: Scope, receive: Receive, options: Options) -> None:
+        self.binary, self._length = describe_body(scope)
+        self._receive, self._options, self._has_slot = receive, options, False
+
+    async def __aenter__(self) -> bytes:
+        limit, length, parts = self._options.message_limit(self.binary), self._length, [b""]
+        if length is not None and length > limit:
+            raise too_large(self._options, self.binary)
+        if length is not None and length <= LARGE_BODY:  # usually here in one event, and then no timer is needed
+            parts[0] = (await self._receive()).get("body", b"")
+            if len(parts[0]) == length:
+                return parts[0]
+        size = len(parts[0])
+        try:
+            async for chunk in chunks(self._receive, limit - size, too_large(self._options, self.binary)):
+                parts.append(chunk)
+                size += len(chunk)
+                if size > LARGE_BODY and not self._has_slot:
+                    self._has_slot = await self._slots.acquire()
+            return b"".join(parts)
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._has_slot:
+            self._slots.release()
 
 
 async def respond(send: Send, status: int, content: Any, binary: bool = False, prefix: str = "") -> None:

@@ -20,5 +20,10 @@ class Options:
     allow_origins: list[str]
     log_level: str
 
+    @property
+    def max_listed_values(self) -> int:
+        """Decoded, a value takes some 40 bytes. In MessagePack it may be sent in one."""
+        return max(self.max_json_message, self.max_memory // 40)
+
     def message_limit(self, binary: bool) -> int:
         return self.max_message if binary else self.max_json_message

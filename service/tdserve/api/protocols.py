@@ -121,7 +121,7 @@ class FrameSocket(WebSocketsSansIOProtocol):
             else:  # uvicorn sees to handshakes, pings, fragments and closing
                 self.conn.events.append(event)
                 super().handle_events()
-        if self._arrived_bytes >= WAITING_BYTES or len(self._arrived) >= WAITING_MESSAGES:
+        if self._is_full():
             self._steer()
         if self._arrived:
             self._is_prompt = time.perf_counter() < self._idle_since + PROMPT_SECONDS
@@ -161,8 +161,10 @@ class FrameSocket(WebSocketsSansIOProtocol):
         self.close_timer = self.loop.call_later(self.close_timeout, self.transport.abort)
         self._steer()
 
+    def _is_full(self) -> bool:
+        return self._arrived_bytes >= WAITING_BYTES or len(self._arrived) >= WAITING_MESSAGES
+
     def _steer(self) -> None:
-        full = self._arrived_bytes >= WAITING_BYTES or len(self._arrived) >= WAITING_MESSAGES
-        self.read_paused = not self.close_sent and (full or not self.writable.is_set())
+        self.read_paused = not self.close_sent and (self._is_full() or not self.writable.is_set())
         if not self.transport.is_closing():
             (self.transport.pause_reading if self.read_paused else self.transport.resume_reading)()

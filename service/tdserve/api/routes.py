@@ -1,10 +1,11 @@
 """The routes that manage and read sessions."""
 
-import io
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from os import SEEK_END
 from tempfile import SpooledTemporaryFile
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -12,16 +13,17 @@ from msgspec import UNSET
 
 from tdserve import snapshot
 from tdserve.api import decoding, exchange, schema
-from tdserve.api.options import Options
 from tdserve.learning import messages, reads
 from tdserve.learning.algorithms.registry import catalogue
 from tdserve.learning.model import Model
 from tdserve.learning.plan import Plan
+from tdserve.learning.settings import parse_changes
 from tdserve.sessions import workers
 from tdserve.sessions.directory import NAME_PATTERN, Directory
 from tdserve.sessions.session import Session
 from tdserve_client.errors import TdserveError
 
+T = TypeVar("T")
 router = APIRouter(prefix="/v1", responses=schema.REFUSALS)
 Name = Annotated[str, Path(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"}, openapi_examples=schema.NAME_EXAMPLES)]
 ENCODING_WORK = 1000  # of writing or reading a number as text, in multiply-adds
@@ -48,8 +50,7 @@ async def list_sessions(
 @router.put("/sessions/{name}", status_code=201, openapi_extra=schema.SETTINGS, responses=schema.JOINED)
 async def create_session(request: Request, name: Name) -> Response:
     """Create a session. With the settings that it was created with, join it (200); with others, 409."""
-    session, (body, binary) = _session(request, name), await _body(request)
-    plan = await workers.decode(8 * len(body), lambda: Plan(decoding.decode_settings(body, binary)))
+    session, (plan, binary) = _session(request, name), await _settings(request, Plan)
     created, description = await session.create(plan)
     return _reply(description, binary, 201 if created else 200)
 
@@ -63,8 +64,7 @@ async def describe_session(request: Request, name: Name) -> Response:
 @router.patch("/sessions/{name}", openapi_extra=schema.CHANGES)
 async def change_session(request: Request, name: Name) -> Response:
     """Change `alpha`, `beta` or `eta` from the next transition on."""
-    session, (body, binary) = _session(request, name), await _body(request)
-    changes = await workers.decode(len(body), decoding.decode_settings, body, binary)
+    session, (changes, binary) = _session(request, name), await _settings(request, parse_changes)
     return _reply(await session.change(changes), binary)
 
 
@@ -121,37 +121,44 @@ async def predict(
     fresh: Annotated[bool, Query(description="If false, use the last rebuild's weights and never solve.")] = True,
 ) -> Response:
     """The value of one row, or the values of several."""
-    body, binary = await _body(request)
-    query = await workers.decode(len(body), decoding.decode_query, body, binary)
+    async with _body(request) as (body, binary):
+        most = request.app.state.options.max_listed_values
+        query = await workers.decode(len(body) > workers.LONG_BODY, decoding.decode_query, most, body, binary)
+        work = partial(_predicting_work, 1 if query.columns is UNSET else len(body) / 2, len(body), fresh)
+        return await _read(request, name, partial(_predictions, query, fresh), work, binary)
 
-    def view(model: Model) -> dict[str, Any]:
-        layout = model.plan.layout
-        if query.columns is UNSET:
-            rows = messages.from_state(query, layout, several=False)
-            return {"value": reads.predict(model, rows, layout.row_field, fresh).item()}
-        rows = messages.from_state(query.columns, layout, several=True, prefix="columns.")
-        return {"values": reads.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
 
-    def work(model: Model) -> float:
-        encoder = model.plan.encoder
-        rows = 1 if query.columns is UNSET else len(body) / 2
-        return fresh * model.solve_work() + 100 * len(body) + (100 * rows * encoder.active if encoder else 0)
+def _predictions(query: decoding.Query[Any], fresh: bool, model: Model) -> dict[str, Any]:
+    layout = model.plan.layout
+    if query.columns is UNSET:
+        rows = messages.from_state(query, layout, several=False)
+        return {"value": reads.predict(model, rows, layout.row_field, fresh).item()}
+    rows = messages.from_state(query.columns, layout, several=True, prefix="columns.")
+    return {"values": reads.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
 
-    return await _read(request, name, view, work, binary)
+
+def _predicting_work(most_rows: float, size: int, fresh: bool, model: Model) -> float:
+    encoded = most_rows * model.plan.encoder.active if model.plan.encoder else 0
+    return fresh * model.solve_work() + 100 * (size + encoded)
 
 
 @router.get("/sessions/{name}/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)
 async def export_snapshot(request: Request, name: Name) -> Response:
     """The whole session as an .npz file."""
-    file = io.BytesIO()
-    await _session(request, name).read(partial(snapshot.write, file=file), lambda model: 20 * model.nbytes)
-    content = file.getbuffer()
+    file = SpooledTemporaryFile(exchange.LARGE_BODY)  # noqa: SIM115  It goes with the response, however that ends.
 
-    def pieces() -> Iterator[bytes]:
-        return (bytes(content[start : start + _FILE_CHUNK]) for start in range(0, len(content), _FILE_CHUNK))
+    def write(model: Model) -> None:
+        with _using_scratch_file():
+            snapshot.write(model, file)
 
-    headers = {"content-length": str(len(content)), "content-disposition": f'attachment; filename="{name}.npz"'}
-    return StreamingResponse(pieces(), headers=headers, media_type="application/octet-stream")
+    await _session(request, name).read(write, lambda model: 20 * model.nbytes)
+    headers = {
+        "content-length": str(file.seek(0, SEEK_END)),
+        "content-disposition": f'attachment; filename="{name}.npz"',
+    }
+    file.seek(0)
+    pieces = iter(partial(file.read, _FILE_CHUNK), b"")
+    return StreamingResponse(pieces, headers=headers, media_type="application/octet-stream")
 
 
 @router.put("/sessions/{name}/snapshot", status_code=201, openapi_extra=schema.SNAPSHOT_IN)
@@ -161,14 +168,19 @@ async def import_snapshot(request: Request, name: Name, replace: bool = False) -
     too_large = TdserveError(507, "out_of_memory", "the snapshot is larger than --max-memory")
     if (exchange.describe_body(request.scope)[1] or 0) > limit:
         raise too_large
+    with _using_scratch_file(), SpooledTemporaryFile(exchange.LARGE_BODY) as file:
+        async for chunk in exchange.chunks(request.receive, limit, too_large):
+            file.write(chunk)
+        opened = await workers.decode(True, snapshot.Snapshot, file, limit)
+        return _reply(await session.restore(opened.plan, opened.nbytes, opened.load, replace), status=201)
+
+
+@contextmanager
+def _using_scratch_file() -> Iterator[None]:
     try:
-        with SpooledTemporaryFile(exchange.LARGE_BODY) as file:
-            async for chunk in exchange.chunks(request.receive, limit, too_large):
-                file.write(chunk)
-            opened = await workers.decode(workers.LONG_BODY, snapshot.Snapshot, file, limit)
-            return _reply(await session.restore(opened.plan, opened.nbytes, opened.load, replace), status=201)
+        yield
     except OSError as error:
-        raise TdserveError(503, "unavailable", f"the snapshot cannot be taken in: {error.strerror}") from None
+        raise TdserveError(503, "unavailable", f"a large snapshot needs a temporary file: {error.strerror}") from None
 
 
 def _session(request: Request, name: str) -> Session:
@@ -176,10 +188,18 @@ def _session(request: Request, name: str) -> Session:
     return directory[name]
 
 
-async def _body(request: Request) -> tuple[bytes, bool]:
-    options: Options = request.app.state.options
-    binary, length = exchange.describe_body(request.scope)
-    return await exchange.read_body(request.receive, options, binary, length), binary
+@asynccontextmanager
+async def _body(request: Request) -> AsyncIterator[tuple[bytes, bool]]:
+    """The body, and whether it is MessagePack."""
+    upload = exchange.Upload(request.scope, request.receive, request.app.state.options)
+    async with upload as body:
+        yield body, upload.binary
+
+
+async def _settings(request: Request, parse: Callable[[Any], T]) -> tuple[T, bool]:
+    async with _body(request) as (body, binary):
+        is_long, most = len(body) > workers.LONG_SETTINGS, request.app.state.options.max_listed_values
+        return await workers.decode(is_long, lambda: parse(decoding.decode_settings(most, body, binary))), binary
 
 
 async def _read(

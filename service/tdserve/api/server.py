@@ -78,11 +78,12 @@ def run(options: Options) -> None:
     except UnusableStoreError as error:
         raise TdserveError(503, "unavailable", str(error)) from None
     signal.signal(signal.SIGTERM, lambda *_: _exit())  # until uvicorn takes over; a container's first process needs it
-    log.info("loading the kernels; the first start compiles them, which takes about 15 s")
+    log.info("loading the kernels (the very first start compiles them, in about 15 s)")
     jit.compile_all()
     limits = Limits(options.max_memory, options.max_features, options.max_matrix_features)
     server = _Server(Directory(store, limits), options)
     bytes(2**24)  # freeing a block this large tells glibc to keep smaller ones, not to map fresh pages for each message
+    sys.setswitchinterval(0.001)  # how long a thread that runs Python may keep the event loop waiting
     gc.freeze()  # so that collections do not walk numba's many objects
     server.run([listener])
 

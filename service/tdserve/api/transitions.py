@@ -1,6 +1,6 @@
 """The two routes that learn. They are plain ASGI: FastAPI's machinery would cost more than all else that they do."""
 
-import asyncio
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -21,21 +21,19 @@ DELETED, TOO_LARGE = 4404, 1009  # close codes
 class Transitions:
     def __init__(self, directory: Directory, options: Options, metrics: Metrics) -> None:
         self._directory, self._options, self._metrics = directory, options, metrics
-        self._large_bodies = asyncio.Semaphore(exchange.LARGE_BODIES)
+        self._decode = partial(decode_message, options.max_listed_values)
 
     async def post(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
-        binary, length = exchange.describe_body(scope)
+        upload = exchange.Upload(scope, receive, self._options)
         answer: Answer
         try:
-            if length is None or exchange.LARGE_BODY < length <= self._options.message_limit(binary):
-                async with self._large_bodies:
-                    answer = await self._learn(name, receive, binary, length)
-            else:
-                answer = await self._learn(name, receive, binary, length)
+            session = self._directory[name]
+            async with upload as body:
+                (answer,) = await session.learn_in_company(((body, upload.binary),), self._decode)
         except TdserveError as refusal:
             answer = refusal
         self._metrics.count((answer,))
-        await exchange.respond(send, answer.status if isinstance(answer, TdserveError) else 200, answer, binary)
+        await exchange.respond(send, answer.status if isinstance(answer, TdserveError) else 200, answer, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
@@ -62,7 +60,7 @@ class Transitions:
             refusal = self._cut_at_oversized(bodies) if size > always_fits else None
             if bodies:
                 learn = session.learn_in_company if session.is_busy else session.learn
-                answers = await learn(bodies, decode_message, session_id)
+                answers = await learn(bodies, self._decode, session_id)
                 socket.reply(answers, bodies)
                 self._metrics.count(answers)
                 bodies.clear()
@@ -75,8 +73,3 @@ class Transitions:
                 del bodies[position:]
                 return exchange.too_large(self._options, binary)
         return None
-
-    async def _learn(self, name: str, receive: Receive, binary: bool, length: int | None) -> Answer:
-        session = self._directory[name]
-        body = await exchange.read_body(receive, self._options, binary, length)
-        return (await session.learn_in_company(((body, binary),), decode_message))[0]

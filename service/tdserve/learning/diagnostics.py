@@ -80,10 +80,10 @@ def progress(stats: Floats, steps: int, nonzero: int) -> dict[str, Any]:
         **_latest(stats, steps),
         "rho_mean": float(stats[RHO_SUM]) / steps if steps else None,
         "rho_max": float(stats[RHO_MAX]) if steps else None,
-        "truncated": int(stats[TRUNCATIONS]),
-        "clipped": int(stats[CLIPPED]),
+        "truncated": _count(stats[TRUNCATIONS]),
+        "clipped": _count(stats[CLIPPED]),
     }
-    counts = {"steps": steps, "episodes": int(stats[EPISODES]), "nonzero": nonzero}
+    counts = {"steps": steps, "episodes": _count(stats[EPISODES]), "nonzero": nonzero}
     return {**counts, "status": status(stats, steps), "diagnostics": diagnostics}
 
 
@@ -93,6 +93,11 @@ def history(state: State, steps: int) -> list[dict[str, Any]]:
     if steps % stride:
         points.append({"steps": steps, **_latest(state["stats"], steps)})
     return points
+
+
+def _count(number: float) -> int:
+    """A snapshot may hold any finite number in its place."""
+    return int(min(max(number, 0), 2**53))
 
 
 def _latest(stats: Floats, steps: int) -> dict[str, float | None]:

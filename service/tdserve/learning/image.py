@@ -1,4 +1,4 @@
-"""A model as plain data, which is what snapshots and checkpoints hold. An image is never trusted."""
+"""A model as plain data, which is what snapshots and checkpoints hold."""
 
 from array import array
 from collections.abc import Callable
@@ -13,7 +13,16 @@ from tdserve.learning.algorithms.base import State
 from tdserve.learning.jit import aligned_zeros
 from tdserve.learning.model import Model
 from tdserve.learning.plan import Plan
-from tdserve.learning.streams import CARRY_SCALARS, MAX_STREAMS, RESEND_WINDOW, STREAM_BYTES, Carry, Stream, Streams
+from tdserve.learning.streams import (
+    CARRY_SCALARS,
+    MAX_STREAM_NAME,
+    MAX_STREAMS,
+    RESEND_WINDOW,
+    Carry,
+    Stream,
+    Streams,
+    stream_bytes,
+)
 from tdserve_client.errors import TdserveError
 
 Count = Annotated[int, Meta(ge=0, le=2**60)]
@@ -23,7 +32,7 @@ Reader = Callable[[str, NDArray[Any]], None]
 
 
 class StreamHeader(Struct, array_like=True):
-    name: Annotated[str, Meta(min_length=1, max_length=128)]
+    name: Annotated[str, Meta(min_length=1, max_length=MAX_STREAM_NAME)]
     next_seq: Count
     trace_entries: Count
 
@@ -38,7 +47,7 @@ class Header(Struct):
 
     @property
     def stream_bytes(self) -> int:
-        return sum(STREAM_BYTES + 12 * s.trace_entries + 8 * min(s.next_seq, RESEND_WINDOW) for s in self.streams)
+        return sum(stream_bytes(s.trace_entries, s.next_seq) for s in self.streams)
 
 
 def take(model: Model) -> tuple[Header, Arrays]:
@@ -54,7 +63,7 @@ def take(model: Model) -> tuple[Header, Arrays]:
 
 
 def rebuild(header: Header, plan: Plan, read: Reader) -> Model:
-    """Raises ValueError if the arrays do not fit the header, or hold what learning could not have made."""
+    """Raises ValueError if the arrays do not fit the header, or would lead a kernel out of bounds."""
     state = read_state(plan, read) if header.steps else None
     if any(stream.trace_entries > plan.features for stream in header.streams):
         raise ValueError("a trace is longer than the features")
@@ -68,7 +77,6 @@ def rebuild(header: Header, plan: Plan, read: Reader) -> Model:
     }
     for name, target in arrays.items():
         read(name, target)
-        _require_finite(name, target)
     if ((arrays["trace_indices"] < 0) | (arrays["trace_indices"] >= plan.features)).any():
         raise ValueError("a trace has an index outside the features")
     streams = Streams()
@@ -86,8 +94,6 @@ def read_state(plan: Plan, read: Reader) -> State:
     state = {name: aligned_zeros(shape) for name, shape in plan.shapes.items()}
     for name, target in state.items():
         read(name, target)
-        if name != "history":  # whose gaps are NaN
-            _require_finite(name, target)
     diagnostics.freeze(state)
     return state
 
@@ -97,8 +103,3 @@ def plan_of(header: Header) -> Plan:
         return Plan(header.settings, header.changes)
     except TdserveError as error:
         raise ValueError(f"its settings are wrong: {error}") from None
-
-
-def _require_finite(name: str, values: NDArray[Any]) -> None:
-    if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        raise ValueError(f"{name} holds a number that is not finite")

@@ -34,8 +34,8 @@ class Sparse(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):
 class Transition(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):
     """One step of experience. A session with an encoder takes `obs` and `obs_next` for `phi` and `phi_next`."""
 
+    reward: Numbers
     phi: Numbers | Sparse[Raw] | Raw | UnsetType = UNSET
-    reward: Numbers | UnsetType = UNSET
     phi_next: Numbers | Sparse[Raw] | Raw | UnsetType = UNSET
     rho: Numbers | UnsetType = UNSET
     terminated: Flags | UnsetType = UNSET
@@ -146,6 +146,8 @@ def _outcome(transition: Transition[Any], layout: Layout) -> tuple[bytes, bool]:
         0.0 if terminated is UNSET else terminated,
         0.0 if truncated is UNSET else truncated,
     )
+    if type(rho) is not float and rho is not UNSET:
+        spellings.vector(rho, "rho")  # which refuses true and false
     try:
         return _pack_outcome(*values), bool(values[TERMINATED])
     except struct.error:

@@ -12,7 +12,7 @@ from tdserve.learning.encoders import Encoder
 from tdserve.learning.jit import Floats
 from tdserve.learning.plan import Plan
 from tdserve.learning.rollback import Rollback
-from tdserve.learning.streams import FRESH, MAX_STREAMS, RESEND_WINDOW, STREAM_BYTES, Carry, Streams
+from tdserve.learning.streams import FRESH, MAX_STREAMS, Carry, Streams, stream_bytes
 from tdserve_client.errors import TdserveError
 
 PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**20  # a long batch is encoded and learned in pieces of at most this size
@@ -102,13 +102,14 @@ class Model:
     def growth(self, batch: Batch, stream: str, numbered: int) -> int:
         """At most how much `nbytes` grows by learning this batch, made of so many numbered messages."""
         plan, known = self.plan, self.streams.get(stream)
-        growth = STREAM_BYTES if known is None and len(self.streams) < MAX_STREAMS else 0
-        if numbered:
-            growth += 8 * min(numbered, RESEND_WINDOW - (len(known.digests) if known else 0))
+        if known and not (numbered or plan.settings.trace_decay):
+            return 0
+        traced, next_seq = (len(known.carry.trace_values), known.next_seq) if known else (0, 0)
         if plan.settings.trace_decay:
-            room = plan.features - (len(known.carry.trace_values) if known else 0)
-            growth += 12 * min(room, len(batch) * plan.encoder.active if plan.encoder else len(batch.phi.values))
-        return growth
+            added = len(batch) * plan.encoder.active if plan.encoder else len(batch.phi.values)
+            traced = min(plan.features, traced + added)
+        freed = known.nbytes if known else stream_bytes(0, 0) if len(self.streams) == MAX_STREAMS else 0
+        return stream_bytes(traced, next_seq + numbered) - freed
 
     def _check(self, batch: Batch) -> None:
         batch.check(self.plan.layout)
@@ -169,8 +170,7 @@ class Model:
 
 def reserved_bytes(plan: Plan) -> int:
     """The memory of a model without streams: its state, the copy to roll back to, and the batches since."""
-    settings = 100 * len(plan.feature_names or ()) + 48 * len(plan.theta0)
-    return OBJECT_BYTES + settings + 2 * plan.state_bytes + Rollback.held_bytes(plan.state_bytes)
+    return OBJECT_BYTES + plan.settings_bytes + 2 * plan.state_bytes + Rollback.held_bytes(plan.state_bytes)
 
 
 def diverged() -> TdserveError:

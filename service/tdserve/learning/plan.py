@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from tdserve.learning import diagnostics
@@ -40,15 +41,18 @@ class Plan:
         self.settings = self._resolve(self._with_changes()) if self.changes else self._as_created
         self.config = self.settings.to_dict()
         self.method = registry.METHODS[self.settings.algorithm]
+        self.check_size(MAX_FEATURES, MAX_FEATURES)  # no server takes more, and a rule need not expect it
         self.theta0 = np.array(given.theta0 or (), np.float64)
         unit_scale = self.encoder.unit_scale if self.encoder else None
         self.algorithm = self.method.build(Task(self.settings, self.features, self.theta0, unit_scale))
         self.shapes = {**self.algorithm.shapes(), **diagnostics.shapes(self.features)}
+        text = msgspec.json.encode(self.config)  # long with names, theta0 or listed centres
+        self.settings_bytes = 64 * text.count(b",") + 3 * len(text)
         self.state_bytes = 8 * sum(map(math.prod, self.shapes.values()))
 
     def check_size(self, max_features: int = MAX_FEATURES, max_matrix_features: int = MAX_MATRIX_FEATURES) -> None:
         if self.features > max_features:
-            detail = f"{self.features} features are over the limit of {max_features} (--max-features)"
+            detail = f"there are more features than the limit of {max_features} (--max-features)"
         elif self.method.keeps_matrix and self.features > max_matrix_features:
             detail = (
                 f"{self.method.name} keeps a matrix, and {self.features} features are over its limit of"

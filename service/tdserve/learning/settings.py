@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -52,7 +53,9 @@ Positive = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=0, le=LARGES
 NonNegative = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=LARGEST), BeforeValidator(unboxed)]
 Share = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=1), BeforeValidator(unboxed)]
 Auto = Annotated[Literal["auto"], BeforeValidator(_word)]
-FeatureNames = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Strict(), Field(min_length=1)]
+FeatureNames = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=256)]], Strict(), Field(min_length=1, fail_fast=True)
+]
 
 
 class _Model(BaseModel):
@@ -86,14 +89,14 @@ class Settings(Changes):
     algorithm: Annotated[str, Field(max_length=40), BeforeValidator(_word)] = "auto"
     trace_decay: Share | None = None
     ridge: NonNegative | Auto | None = None
-    theta0: Annotated[list[Number], BeforeValidator(_flat)] | None = None
+    theta0: Annotated[list[Number], Field(fail_fast=True), BeforeValidator(_flat)] | None = None
     safeguard: Annotated[bool, Strict(), BeforeValidator(_flag)] | None = None
     objective: Annotated[Literal["msbe", "mspbe", "neu"], BeforeValidator(_word)] | None = None
     refit: Annotated[bool, Strict(), BeforeValidator(_flag)] | None = None
     w_decay: NonNegative | Auto | None = None
     updates_per_step: Annotated[int, Strict(), Field(ge=1, le=4096), BeforeValidator(whole)] | None = None
     index_base: Annotated[int, Strict(), Field(ge=0, le=1), BeforeValidator(whole)] = 0
-    encoder: Annotated[list[Block], Field(min_length=1, max_length=1024)] | None = None
+    encoder: Annotated[list[Block], Field(min_length=1, max_length=1024, fail_fast=True)] | None = None
 
     @field_validator("encoder", mode="before")
     @classmethod
@@ -131,7 +134,7 @@ def unknown_field(name: str, known: Iterable[str], path: str = "") -> TdserveErr
 def _parse(model: type[_Model], given: Any) -> Any:
     if not isinstance(given, Mapping):
         raise TdserveError(422, "wrong_type", 'settings are an object, such as {"features": 13, "gamma": 0.9}')
-    plain = {name: _plain(value) for name, value in given.items() if value is not None}
+    plain = _plain({name: value for name, value in given.items() if value is not None})
     try:
         return model.model_validate(plain)
     except ValidationError as invalid:
@@ -139,13 +142,16 @@ def _parse(model: type[_Model], given: Any) -> Any:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """NumPy's values and tuples as the lists and numbers that JSON would give."""
+    """NumPy's values and tuples as the lists and numbers that JSON would give.
+
+    pydantic makes an error for each unknown field, so of an object with more than any has, only some are kept.
+    """
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if depth < 6 and isinstance(value, list | tuple | range):
+    if depth < 7 and isinstance(value, list | tuple | range):
         return [_plain(item, depth + 1) for item in value]
-    if depth < 6 and isinstance(value, dict):
-        return {name: _plain(item, depth + 1) for name, item in value.items()}
+    if depth < 7 and isinstance(value, dict):
+        return {name: _plain(item, depth + 1) for name, item in islice(value.items(), 32)}
     return value
 
 

@@ -41,7 +41,12 @@ def vector(value: Any, field: str) -> Floats:
     numbers = _array(value, field)
     if numbers.size not in (0, max(numbers.shape, default=1)):
         shape = " x ".join(map(str, numbers.shape))
-        raise TdserveError(422, "wrong_shape", f"{field} is a {shape} table; it must be one list of numbers", field)
+        raise TdserveError(
+            422,
+            "wrong_shape",
+            f"{field} is a {shape} table; it must be one list of numbers, and several rows go in 'columns'",
+            field,
+        )
     return numbers.reshape(-1)
 
 
@@ -91,7 +96,7 @@ def rows(value: Any, layout: Layout, field: str, count: int | None, ignored: Flo
     elif isinstance(value, list | tuple) and not all(isinstance(item, int | float) for item in value):
         result = _listed_rows(value, layout, field, count, ignored)
     else:
-        result = _dense_rows(_array(value, field), layout, field, count)
+        result = _dense_rows(value, layout, field, count)
     found = len(result.indptr) - 1 if result.is_sparse else len(result.values) // layout.width
     if count not in (None, found):
         raise TdserveError(422, "wrong_length", f"{field} has {found} rows; reward has {count} values", field)
@@ -110,11 +115,16 @@ def _listed_rows(items: Any, layout: Layout, field: str, count: int | None, igno
     return join(parts, layout, layout.row_field == "obs" or set(map(type, parts)) == {bytes})
 
 
-def _dense_rows(numbers: Floats, layout: Layout, field: str, count: int | None) -> Rows:
-    width = layout.width
+def _dense_rows(value: Any, layout: Layout, field: str, count: int | None) -> Rows:
+    numbers, width = _array(value, field), layout.width
     if not numbers.size:
         return Rows(NO_VALUES)
-    if numbers.ndim < 2:  # raw bytes, the only row, or rows of one value each
+    if numbers.ndim < 2 and not isinstance(value, memoryview):  # several rows in a flat list could be in either order
+        numbers = numbers.reshape((-1, 1) if width == 1 and count != 1 else (1, -1))
+        if len(numbers) == 1 and count not in (None, 1):
+            detail = f"{field} is one flat list; it must be a list of {count} rows, as reward has {count} values"
+            raise TdserveError(422, "wrong_length", detail, field)
+    elif numbers.ndim < 2:
         count = count or (numbers.size // width if not layout.longer_rows else 1) or 1
         if numbers.size % count:
             detail = f"{field} has {numbers.size} values, which do not make {count} rows of {width}"
@@ -135,6 +145,8 @@ def _check_width(found: int, layout: Layout, field: str, what: str) -> None:
     if found == layout.width or (found > layout.width and layout.longer_rows):
         return
     wanted = f"session has {layout.width} features" if layout.row_field == "phi" else f"encoder reads {layout.width}"
+    if layout.row_field == "obs" and layout.width == 1:
+        wanted += " (for more inputs, give low and high as lists; for several observations, a table of one column)"
     raise TdserveError(422, "wrong_length", f"{field} has {what}{found} values; the {wanted}", field)
 
 
@@ -205,6 +217,8 @@ def _array(value: Any, field: str) -> Floats:
         raise TdserveError(422, "wrong_shape", f"{field} holds lists of different lengths", field) from None
     if numbers.dtype.kind not in "biuf":
         raise TdserveError(422, "wrong_type", f"{field} must hold numbers only", field)
+    if field == "rho" and numbers.dtype.kind == "b":
+        raise TdserveError(422, "wrong_type", "rho cannot be true or false; an episode's end goes in terminated", field)
     return numbers
 
 

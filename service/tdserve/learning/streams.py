@@ -16,7 +16,6 @@ DEFAULT_STREAM = "default"
 MAX_STREAMS = 4096
 MAX_STREAM_NAME = 128
 RESEND_WINDOW = 1024  # how many of a stream's last messages are recognised when sent again
-STREAM_BYTES = 1024  # a stream's size in memory without its trace and digests
 
 # Places in Carry.scalars. All are zero at the start of an episode.
 LAST_DISCOUNT, FOLLOW_ON, LAST_VALUE, TRACE_NORM = range(4)
@@ -35,6 +34,11 @@ class Carry(Struct, frozen=True, gc=False):
 FRESH = Carry()
 
 
+def stream_bytes(trace_entries: int, numbered: int) -> int:
+    """A stream's size in memory."""
+    return 1024 + 12 * trace_entries + 8 * min(numbered, RESEND_WINDOW)
+
+
 @dataclass(slots=True)
 class Stream:
     carry: Carry = FRESH
@@ -43,7 +47,7 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
-        return STREAM_BYTES + 12 * len(self.carry.trace_values) + 8 * len(self.digests)
+        return stream_bytes(len(self.carry.trace_values), self.next_seq)
 
 
 class Streams:
@@ -71,20 +75,20 @@ class Streams:
         """Record that the stream was learned from, and the digests of the numbered messages among those."""
         stream = self._streams.get(name) or self.add(name, Stream())
         self._streams.move_to_end(name)
-        if carry.trace_values is not stream.carry.trace_values:
-            self.nbytes += 12 * (len(carry.trace_values) - len(stream.carry.trace_values))
+        if not digests and carry.trace_values is stream.carry.trace_values:
+            stream.carry = carry  # its size stays
+            return
+        self.nbytes -= stream.nbytes
         stream.carry = carry
-        if digests:
-            self.nbytes -= 8 * len(stream.digests)
-            stream.next_seq += len(digests)
-            stream.digests.extend(digests)
-            del stream.digests[:-RESEND_WINDOW]
-            self.nbytes += 8 * len(stream.digests)
+        stream.next_seq += len(digests)
+        stream.digests.extend(digests)
+        del stream.digests[:-RESEND_WINDOW]
+        self.nbytes += stream.nbytes
 
     def end_episodes(self) -> None:
         for stream in self._streams.values():
-            self.nbytes -= 12 * len(stream.carry.trace_values)
             stream.carry = FRESH
+        self.nbytes = sum(stream.nbytes for stream in self._streams.values())
 
 
 def check_stream_name(name: object) -> None:

@@ -42,6 +42,7 @@ class Directory:
 
     async def open(self) -> None:
         if not self.store.shared:
+            await self.store.clear_unborn()
             for name, lease in (await self.store.census()).items():
                 self.limits.settle(name, lease.memory)
         self._chores.append(asyncio.create_task(self._sweep() if self.store.shared else self.store.keep_synced()))
@@ -66,11 +67,11 @@ class Directory:
             raise as_refusal(failure) from None
         described, resumed = [], time.perf_counter()
         for name, config, progress in rows[:limit]:
-            if config and progress:
-                latest = msgspec.msgpack.decode(progress, type=Progress).to_dict()
-                described.append({"name": name, "config": msgspec.Raw(config), **latest})
-            elif description := await self._describe(self[name]):
-                described.append(description)
+            description = None if self.store.shared else await self._describe(self[name])
+            if description is None:
+                stored = msgspec.msgpack.decode(progress, type=Progress).to_dict()
+                description = {"name": name, "config": msgspec.Raw(config), **stored}
+            described.append(description)
             if time.perf_counter() > resumed + 0.005:
                 await asyncio.sleep(0)
                 resumed = time.perf_counter()
@@ -79,11 +80,8 @@ class Directory:
     async def _describe(self, session: Session) -> dict[str, Any] | None:
         if session.stored and session.is_busy:
             return {"name": session.name, **session.stored.describe()}
-        try:
+        with suppress(TdserveError):  # one that cannot be loaded must not hide the others
             return await session.describe()
-        except TdserveError as refusal:
-            if refusal.status != 404:  # which means that it has been deleted meanwhile
-                raise
         return None
 
     async def _sweep(self) -> None:

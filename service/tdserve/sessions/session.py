@@ -245,7 +245,7 @@ class Session:
         self.id = stored_id
 
     def _not_found(self) -> TdserveError:
-        return TdserveError(404, "not_found", f"there is no session named {self.name}; create it with PUT")
+        return TdserveError(404, "not_found", f"there is no session named {self.name}; create it first")
 
 
 def as_refusal(failure: BaseException) -> BaseException:

@@ -18,13 +18,14 @@ from tdserve_client.results import Reply
 
 Answer = Reply | TdserveError
 Body = tuple[bytes, bool]  # a message's bytes, and whether they are MessagePack
+Content = Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | TdserveError
 HOLD_SECONDS = 0.005  # the longest that short pieces of work may keep the event loop in a row
 
 
 class Message(Struct):
     """A decoded message. `digest` identifies its bytes if it has a `seq`."""
 
-    content: Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | TdserveError
+    content: Content
     naming: str
     stream: str
     seq: int | None = None
@@ -47,7 +48,7 @@ class Sitting:
             if len(body) < workers.LONG_BODY:
                 arrived.append(decode(body, binary))
             else:
-                arrived.append(await workers.decode(len(body), _decode_long, decode, body, binary, layout))
+                arrived.append(await workers.decode(True, _decode_long, decode, body, binary, layout))
         start, alone_until, resumed = 0, 0, time.perf_counter()
         while start < len(arrived):
             stop = start + 1
@@ -104,15 +105,17 @@ class Sitting:
 
     async def _learn(self, run: list[Message]) -> None:
         model, stream, layout = self._model, run[0].stream, self._model.plan.layout
+        content, naming = run[0].content, run[0].naming
         if len(run) == 1:
-            batch = _to_batch(run[0], layout)
-            counts = [len(batch.outcomes)]
-            digests = [] if run[0].seq is None else [run[0].digest]
+            counts, digests = None, [] if run[0].seq is None else [run[0].digest]
         else:
             lists: list[Any] = [message.content for message in run]
-            batch = messages.from_transitions([one for listed in lists for one in listed], layout, messages.SEVERAL)
-            counts = list(map(len, lists))
-            digests = [message.digest for message in run if message.seq is not None]
+            content, naming = [one for listed in lists for one in listed], messages.SEVERAL
+            counts, digests = list(map(len, lists)), [message.digest for message in run if message.seq is not None]
+        if type(content) is not tuple and _listed_rows(content) > workers.LONG_LIST:
+            batch = await workers.decode(True, _to_batch, content, naming, layout)
+        else:
+            batch = _to_batch(content, naming, layout)
         if growth := model.growth(batch, stream, len(digests)):
             self._limits.claim(self._name, model.nbytes + growth)
         steps, started = model.steps, time.perf_counter()
@@ -120,16 +123,20 @@ class Sitting:
         self.seconds += time.perf_counter() - started
         self.lessons.append(Lesson(stream, digests, batch))
         done, item = 0, predictions.item
-        for count in counts:
+        for count in counts or (len(predictions),):
             done += count
             last = (item(2 * done - 2), item(2 * done - 1)) if count else ()
             self.answers.append(Reply(count, steps + done, *last))
 
 
-def _to_batch(message: Message, layout: Layout) -> Batch:
-    content = message.content
+def _listed_rows(content: Content) -> int:
+    parts = (content.phi, content.phi_next, content.obs) if isinstance(content, messages.Columns) else (content,)
+    return max(len(part) if type(part) is list else 0 for part in parts)
+
+
+def _to_batch(content: Content, naming: str, layout: Layout) -> Batch:
     if isinstance(content, (tuple, list)):
-        return messages.from_transitions(content, layout, message.naming)
+        return messages.from_transitions(content, layout, naming)
     if isinstance(content, messages.Columns):
         return messages.from_columns(content, layout)
     if isinstance(content, Batch):
@@ -142,7 +149,7 @@ def _decode_long(decode: Decoder, body: bytes, binary: bool, layout: Layout) -> 
     """Go all the way to a batch, so that the swollen form is gone before the next long message is decoded."""
     message = decode(body, binary)
     try:
-        message.content = _to_batch(message, layout)
+        message.content = _to_batch(message.content, message.naming, layout)
     except TdserveError as refusal:
         message.content = TdserveError(**refusal.to_dict())  # without the frames that hold that form
     return message

@@ -9,14 +9,17 @@ import numpy as np
 
 from tdserve.learning import diagnostics, reads
 from tdserve.learning.model import Model
-from tdserve.sessions.workers import compute
+from tdserve.sessions.workers import compute, on_thread
 from tdserve.store import records
+from tdserve.store.database import StoreError
 from tdserve.store.store import Store
 from tdserve.store.tables import Lease
+from tdserve_client.errors import TdserveError
 
 JOURNAL_BYTES, JOURNAL_CHECKPOINTS = 2**18, 4  # a journal may grow to the larger: these bytes, or so many checkpoints
-REPLAY_SECONDS = 0.5  # and until replay would take this much longer than writing a checkpoint
-RECORD_SECONDS, BYTE_SECONDS = 15e-6, 3e-9  # what replaying a record and writing a byte are taken to cost
+JOURNAL_SECONDS = 0.5  # and until replay would take this much longer than writing a checkpoint
+RECORD_SECONDS, WRITE_SECONDS = 15e-6, 3e-9  # what replaying a record and writing a byte are taken to cost
+ROW_BYTES = 32  # that the database adds to a record
 QUICK_COUNT = 4096  # up to so many features, counting the non-zero weights costs less than a shared commit
 
 
@@ -45,7 +48,10 @@ class Stored:
         stored = await store.read(lease)
         started = time.perf_counter()
         is_short = len(stored) <= 8 and lease.memory < 2**17
-        self = cls(store, lease, await compute(0 if is_short else np.inf, records.replay, stored))
+        try:
+            self = cls(store, lease, records.replay(stored) if is_short else await on_thread(records.replay, stored))
+        except (ValueError, TdserveError) as error:
+            raise StoreError(f"the stored session cannot be replayed ({error}); delete it, or import over it") from None
         if len(stored) > 1:
             self._journal_bytes, self._replay_seconds = sum(map(len, stored[1:])), time.perf_counter() - started
         return self
@@ -64,15 +70,15 @@ class Stored:
             state_bytes, batch_bytes = model.plan.state_bytes, 0
             for lesson in lessons:
                 batch_bytes += lesson.batch.nbytes
-            self._journal_bytes += min(state_bytes, batch_bytes) + 100 * len(lessons)
             self._replay_seconds += RECORD_SECONDS * len(lessons) + (seconds if batch_bytes <= state_bytes else 0)
             checkpoint_bytes = state_bytes + model.streams.nbytes
             if (
                 self._journal_bytes > max(JOURNAL_BYTES, JOURNAL_CHECKPOINTS * checkpoint_bytes)
-                or self._replay_seconds > REPLAY_SECONDS + BYTE_SECONDS * checkpoint_bytes
+                or self._replay_seconds > JOURNAL_SECONDS + WRITE_SECONDS * checkpoint_bytes
             ):
                 return await self.checkpoint()
             record = records.batches(lessons) if batch_bytes <= state_bytes else records.outcome(model, lessons)
+            self._journal_bytes += len(record) + ROW_BYTES
             await store.append(self.lease, record, await self._for_listings() if store.shared else None)
         self.progress = self._current_progress()
 
@@ -80,10 +86,8 @@ class Stored:
         store, model = self._store, self.model
         record = await compute(4 * model.nbytes, records.checkpoint, model) if store.durable else b""
         self._counted_steps, self._counted_at = -1, 0.0
-        config = msgspec.json.encode(model.plan.config) if store.shared else None
-        await store.checkpoint(
-            self.lease, record, model.nbytes, config, await self._for_listings() if store.shared else None
-        )
+        config = msgspec.json.encode(model.plan.config)
+        await store.checkpoint(self.lease, record, model.nbytes, config, await self._for_listings())
         self._journal_bytes, self._replay_seconds = 0, 0.0
         self.progress, self.config = self._current_progress(), model.plan.config
 

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 LONG_WORK = 2e7  # multiply-adds: a millisecond or two
-LONG_BODY = 2**20  # bytes, of a message that is not raw numbers
+LONG_BODY, LONG_SETTINGS = 2**20, 2**15  # bytes
+LONG_LIST = 2048  # rows or transitions, which Python converts one by one
 
 # More threads than cores, so that short jobs do not queue behind a few very long ones.
 _computers = ThreadPoolExecutor(max(16, 2 * (os.cpu_count() or 1)), "compute")
@@ -18,12 +19,14 @@ _decoder = ThreadPoolExecutor(1, "decode")
 
 
 async def compute(work: float, function: Callable[..., T], *arguments: Any) -> T:
-    if work < LONG_WORK:
-        return function(*arguments)
+    return function(*arguments) if work < LONG_WORK else await on_thread(function, *arguments)
+
+
+async def on_thread(function: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.get_running_loop().run_in_executor(_computers, function, *arguments)
 
 
-async def decode(size: int, function: Callable[..., T], *arguments: Any) -> T:
-    if size < LONG_BODY:
+async def decode(is_long: bool, function: Callable[..., T], *arguments: Any) -> T:
+    if not is_long:
         return function(*arguments)
     return await asyncio.get_running_loop().run_in_executor(_decoder, function, *arguments)

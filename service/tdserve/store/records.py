@@ -40,7 +40,7 @@ class Batches(msgspec.Struct, array_like=True, tag=1):
 
 
 class Outcome(msgspec.Struct, array_like=True, tag=2):
-    """What lessons led to, where that is the shorter: the state, and each one's stream, digests and carry."""
+    """What lessons led to, where that is the shorter: the state, and each stream's name, new digests and carry."""
 
     steps: int
     state: dict[str, Raw]
@@ -66,7 +66,11 @@ def batches(lessons: Sequence[Lesson]) -> bytes:
 
 
 def outcome(model: Model, lessons: Sequence[Lesson]) -> bytes:
-    streams = [(lesson.stream, lesson.digests, _raw(astuple(model.carry(lesson.stream)))) for lesson in lessons]
+    digests: dict[str, list[int]] = {}  # in the order of last use
+    for lesson in lessons:
+        digests[lesson.stream] = digests.pop(lesson.stream, [])
+        digests[lesson.stream] += lesson.digests
+    streams = [(stream, listed, _raw(astuple(model.carry(stream)))) for stream, listed in digests.items()]
     return _encode(Outcome(model.steps, {name: array.data for name, array in model.state.items()}, streams))
 
 

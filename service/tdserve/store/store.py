@@ -66,8 +66,13 @@ class Store:
         if self.shared:
             await self._call(0, tables.verify, lease)
 
-    async def page(self, after: str, limit: int) -> list[tuple[str, bytes | None, bytes | None]]:
+    async def page(self, after: str, limit: int) -> list[tuple[str, bytes, bytes]]:
         return await self._call(100 * limit, tables.page, after, limit)
+
+    async def clear_unborn(self) -> None:
+        """Only where no other node may be in the middle of creating one."""
+        with suppress(StoreError):
+            await self._call(0, tables.clear_unborn)
 
     async def census(self) -> dict[str, Lease]:
         return await self._call(QUICK_BYTES + 1, tables.census)
@@ -83,14 +88,15 @@ class Store:
             raise self._failure(error) from None
         lease.position += 1
 
-    async def checkpoint(
-        self, lease: Lease, record: bytes, memory: int, config: bytes | None, progress: bytes | None
-    ) -> None:
+    async def checkpoint(self, lease: Lease, record: bytes, memory: int, config: bytes, progress: bytes) -> None:
         """Start a generation with this record. A small session's last one stays, to be overwritten by the next."""
         generation = (lease.generation or 0) + 1
         kept = lease.position if lease.memory <= KEPT_MEMORY else 0
-        switch = [tables.switch_to(lease, generation, memory, config), tables.clear_from(lease, generation - 1, kept)]
-        await self._write(lease, generation, 0, record, Write(lease, switch, lease.memory, progress))
+        switch = [
+            tables.switch_to(lease, generation, memory, config, progress),
+            tables.clear_from(lease, generation - 1, kept),
+        ]
+        await self._write(lease, generation, 0, record, Write(lease, switch, lease.memory))
         lease.generation, lease.memory = generation, memory
 
     async def delete(self, lease: Lease) -> None:

@@ -59,9 +59,9 @@ def clear_from(lease: Lease, generation: int, position: int = 0) -> Statement:
     return "DELETE FROM tdserve_pieces WHERE key >= ? AND key < ?", (start + position, start + POSITIONS)
 
 
-def switch_to(lease: Lease, generation: int, memory: int, config: bytes | None) -> Statement:
-    sql = "UPDATE tdserve_sessions SET generation = ?, memory = ?, config = ? WHERE id = ?"
-    return sql, (generation, memory, config, lease.id)
+def switch_to(lease: Lease, generation: int, memory: int, config: bytes, progress: bytes) -> Statement:
+    sql = "UPDATE tdserve_sessions SET generation = ?, memory = ?, config = ?, progress = ? WHERE id = ?"
+    return sql, (generation, memory, config, progress, lease.id)
 
 
 def delete_session(lease: Lease) -> list[Statement]:
@@ -143,11 +143,18 @@ def read(database: Database, lease: Lease) -> list[bytearray]:
     return records
 
 
-def page(database: Database, after: str, limit: int) -> list[tuple[str, bytes | None, bytes | None]]:
-    """Names in order, each with the config and progress that its node last wrote."""
+def page(database: Database, after: str, limit: int) -> list[tuple[str, bytes, bytes]]:
+    """Names in order, each with the config and progress of its last checkpoint; on a shared database, last commit."""
     sql = """SELECT name, config, progress FROM tdserve_sessions WHERE name > ? AND generation IS NOT NULL
         ORDER BY name LIMIT ?"""
     return list(database.execute(sql, (after, limit)))
+
+
+def clear_unborn(database: Database) -> None:
+    """Delete what was written for sessions whose first checkpoint was cut short."""
+    rows = database.execute("SELECT id, epoch, generation, memory FROM tdserve_sessions WHERE generation IS NULL")
+    for lease in [Lease(*row) for row in rows]:
+        commit(database, [Write(lease, delete_session(lease), 0)])
 
 
 def census(database: Database) -> dict[str, Lease]:

@@ -204,11 +204,14 @@ class Solved(LeastSquares):
         return self.rebuild_work()
 
     def solve(self, state: State, steps: int) -> Floats:
-        scales = self.column_scales(state)
-        start = self.task.theta0 * scales if len(self.task.theta0) else np.zeros(self.features)
-        a = total(state["sums"][A])
+        """A feature that has never been active, and starts at 0, stays there: it is left out, which tiles gain by."""
+        theta = self.task.theta0.copy() if len(self.task.theta0) else np.zeros(self.features)
+        live = np.flatnonzero((state["vectors"][SEEN] > 0) | (theta != 0))
+        scales = self.column_scales(state)[live]
+        a = total(state["sums"][A], among=live if len(live) < self.features else None)
         a /= np.outer(scales, scales)
-        return matrix.finite(ridge_solution(a, state["vectors"][B] / scales, start) / scales)
+        theta[live] = ridge_solution(a, state["vectors"][B, live] / scales, theta[live] * scales) / scales
+        return matrix.finite(theta)
 
 
 def ridge_solution(a: Floats, b: Floats, start: Floats) -> Floats:

@@ -14,6 +14,7 @@ METHODS: dict[str, Method] = {
 }
 
 AUTO_MATRIX_FEATURES = 1024  # up to here, "auto" picks a method that keeps a matrix
+AUTO_ENCODED_FEATURES = 4096  # and lstd up to here with an encoder, whose features gradient steps learn slowly
 _OF_EVERY_SESSION = ("algorithm", "features", "gamma", "index_base", "encoder")
 _NO_REQUEST = {"alpha": "auto", "beta": "auto", "ridge": "auto", "trace_decay": 0}  # fine for any algorithm
 
@@ -41,7 +42,10 @@ def catalogue() -> list[dict[str, Any]]:
         {"name": m.name, "summary": m.summary, "settings": m.defaults, "cost": m.cost, "citation": m.citation}
         for m in METHODS.values()
     ]
-    summary = f"Up to {AUTO_MATRIX_FEATURES} features lstd, or td-ist if eta is given; beyond, tdrc or tdc-rda"
+    summary = (
+        f"lstd up to {AUTO_MATRIX_FEATURES} features ({AUTO_ENCODED_FEATURES} with an encoder), then tdrc."
+        f" If eta is given, td-ist up to {AUTO_MATRIX_FEATURES}, then tdc-rda"
+    )
     picked = "that of the algorithm it picks"
     return [
         *entries,
@@ -58,16 +62,17 @@ def _choose(given: Settings, features: int) -> tuple[Method, dict[str, Any]]:
         raise TdserveError(422, "unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
     if features <= AUTO_MATRIX_FEATURES:
         return METHODS["lstd" if given.eta is None else "td-ist"], {}
+    if given.encoder and features <= AUTO_ENCODED_FEATURES and given.eta is None and given.alpha in (None, "auto"):
+        return METHODS["lstd"], {}
     w_decay = "auto" if given.alpha in (None, "auto") else 1.0  # given steps ask for the paper's rule
     return METHODS["tdrc" if given.eta is None else "tdc-rda"], {"w_decay": w_decay}
 
 
 def _unused(name: str, method: Method, asked_for: str) -> TdserveError:
     takers = [other.name for other in METHODS.values() if name in other.defaults]
-    nearest = get_close_matches(method.name, takers, n=3, cutoff=0)
     picked = ", which auto picks here," if asked_for == "auto" else ""
     detail = (
         f"{method.name}{picked} would ignore {name}; it takes {', '.join(method.defaults)}."
-        f" For {name}, name an algorithm such as {', '.join(nearest)}"
+        f" For {name}, name an algorithm such as {', '.join(takers[:4])}"
     )
     return TdserveError(422, "unused_setting", detail, name)

@@ -8,6 +8,7 @@ transitions, so the sum is the same to the last bit however they were sent.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdserve.learning.jit import Floats, Ints, inlined
 from tdserve.learning.rows import add_scaled, dot, fill
@@ -20,13 +21,14 @@ def sum_shape(features: int) -> tuple[int, int]:
     return features + 2 * PENDING + 1, features
 
 
-def total(running: Floats, half: bool = False) -> Floats:
-    """The matrix that a sum stands for."""
+def total(running: Floats, half: bool = False, among: NDArray[np.intp] | None = None) -> Floats:
+    """The matrix that a sum stands for, or its block of these rows and columns."""
     k = running.shape[1]
     count = _pending.py_func(running)  # type: ignore[attr-defined]
-    matrix: Floats = running[k + PENDING : k + PENDING + count].T @ running[k : k + count]
-    matrix += running[:k]
-    return np.where(np.tri(k, dtype=bool), matrix, matrix.T) if half else matrix.T
+    columns = slice(None) if among is None else among
+    matrix: Floats = running[k + PENDING : k + PENDING + count, columns].T @ running[k : k + count, columns]
+    matrix += running[:k] if among is None else running[np.ix_(among, among)]
+    return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T) if half else matrix.T
 
 
 @inlined
