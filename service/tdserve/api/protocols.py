@@ -6,48 +6,44 @@ import time
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 
-from tdserve.api.exchange import ENCODERS
+from tdserve.api.exchange import ENCODERS, MEDIA_TYPES
 from tdserve.sessions.sitting import Body
 
 FRAMES = "tdserve.frames"  # the ASGI extension under which a handler finds its FrameSocket
+CYCLE = "tdserve.cycle"  # and the one that `reply_at_once` needs. Middleware that adds headers must remove it
 UNREAD_BYTES = 2**18  # of replies, beyond the system's buffers, at which reading stops: room for 1,024 of them
 WAITING_MESSAGES, WAITING_BYTES = 1024, 2**21  # at either, reading stops until the handler takes them
 PROMPT_SECONDS = 150e-6  # a peer is prompt if its last message came within this long of the reply before
 _yield_core = getattr(os, "sched_yield", lambda: None)
+_OK = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
 _OPCODES = Opcode.TEXT, Opcode.BINARY
 
 
-class HeadWithBody(HttpToolsProtocol):
-    """Sends a response's head and body in one write."""
+class QuickReplies(HttpToolsProtocol):
+    """Lets a handler send a plain 200 in one write, where ASGI would take two and check each header."""
 
-    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        if not cycle.waiting_for_100_continue and cycle.scope["method"] == "POST":
-            cycle.transport = _HeadHolder(self.transport)
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        cycle.scope["extensions"] = {CYCLE: cycle}  # type: ignore[dict-item]
         super()._start_asgi_task(cycle, app)
 
 
-class _HeadHolder:
-    __slots__ = ("_head", "_transport")
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head: bytes | None = None
-
-    def write(self, data: bytes) -> None:
-        if self._head is None:
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+def reply_at_once(scope: Scope, answer: Any, binary: bool) -> bool:
+    """Say whether it was sent. Anything but a healthy connection that stays open is left to ASGI."""
+    cycle: RequestResponseCycle | None = scope["extensions"].pop(CYCLE, None)
+    if cycle is None or cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    body = ENCODERS[binary](answer)
+    cycle.transport.write(_OK % (MEDIA_TYPES[binary], len(body), body))
+    cycle.response_started = cycle.response_complete = True
+    cycle.on_response()
+    return True
 
 
 class FrameSocket(WebSocketsSansIOProtocol):

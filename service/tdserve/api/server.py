@@ -13,7 +13,7 @@ import uvicorn
 from tdserve.api.access import is_loopback
 from tdserve.api.app import App
 from tdserve.api.options import Options
-from tdserve.api.protocols import FrameSocket, HeadWithBody
+from tdserve.api.protocols import FrameSocket, QuickReplies
 from tdserve.learning import jit
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.limits import Limits
@@ -32,7 +32,7 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             App(directory, options),
             interface="asgi3",
-            http=HeadWithBody,
+            http=QuickReplies,
             ws=FrameSocket,
             workers=1,  # whatever WEB_CONCURRENCY says: a second process would split the learners
             lifespan="off",

@@ -9,7 +9,7 @@ from tdserve.api.access import BEARER
 from tdserve.api.decoding import decode_message
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
-from tdserve.api.protocols import FRAMES, FrameSocket
+from tdserve.api.protocols import FRAMES, FrameSocket, reply_at_once
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.session import Session
 from tdserve.sessions.sitting import Answer, Body
@@ -33,7 +33,10 @@ class Transitions:
         except TdserveError as refusal:
             answer = refusal
         self._metrics.count((answer,))
-        await exchange.respond(send, answer.status if isinstance(answer, TdserveError) else 200, answer, upload.binary)
+        if isinstance(answer, TdserveError):
+            await exchange.respond(send, answer.status, answer, upload.binary)
+        elif not reply_at_once(scope, answer, upload.binary):
+            await exchange.respond(send, 200, answer, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
