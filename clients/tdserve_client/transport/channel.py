@@ -16,7 +16,7 @@ from tdserve_client.transport.links import Link, SessionDeleted
 from tdserve_client.transport.retry import Retry, Unavailable
 
 WINDOW_MESSAGES = 512  # the server recognises a resend of its last 1,024
-WINDOW_BYTES = 4 * 2**20
+WINDOW_BYTES = 8 * 2**20
 
 _pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
 

@@ -19,7 +19,7 @@ from tdserve.sessions.sitting import Body
 FRAMES = "tdserve.frames"  # the ASGI extension under which a handler finds its FrameSocket
 CYCLE = "tdserve.cycle"  # and the one that `reply_at_once` needs. Middleware that adds headers must remove it
 UNREAD_BYTES = 2**18  # of replies, beyond the system's buffers, at which reading stops: room for 1,024 of them
-WAITING_MESSAGES, WAITING_BYTES = 1024, 2**21  # at either, reading stops until the handler takes them
+WAITING_MESSAGES, WAITING_BYTES = 1024, 2**22  # at either, reading stops until the handler takes them
 PROMPT_SECONDS = 150e-6  # a peer is prompt if its last message came within this long of the reply before
 _yield_core = getattr(os, "sched_yield", lambda: None)
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"

@@ -15,9 +15,10 @@ from tdserve.learning.jit import Floats, Ints
 from tdserve.learning.rows import NO_INDICES, NO_VALUES, Rows
 from tdserve_client.errors import TdserveError
 
-Row = bytes | tuple[Ints, Floats] | None  # dense as float64 bytes; sparse as indices and values; or left out
+Row = bytes | tuple[bytes, bytes] | None  # dense float64s; sparse int32 indices and float64 values; or left out
 _RAW_TYPES = {"terminated": "u1", "truncated": "u1", "indices": "<i4", "indptr": "<i4"}  # the rest are float64
 _FLOAT64 = np.dtype(np.float64)
+_ONE = struct.pack("d", 1)
 _LARGEST_INDEX = 2**31 - 2
 
 
@@ -59,13 +60,15 @@ def row(value: Any, layout: Layout, field: str) -> Row:
             return _dense_row(value, layout, field)
     if type(value) is np.ndarray and value.dtype is _FLOAT64 and value.shape == (width,):
         return value.tobytes()
+    if isinstance(value, Struct) and layout.row_field == "phi" and (packed := _packed_sparse(value, layout.index_base)):
+        return packed
     sparse = _sparse_parts(value, layout, field)
     if sparse is None:
         return _dense_row(value, layout, field)
     indices, values, indptr = sparse
     if indptr is not None and indptr.tolist() != [0, len(indices)]:
         raise TdserveError(422, "wrong_shape", f"{field} must be one row; several go in 'columns'", field)
-    return indices, values
+    return indices.tobytes(), values.tobytes()
 
 
 def join(parts: list[Row], layout: Layout, dense: bool) -> Rows:
@@ -75,12 +78,13 @@ def join(parts: list[Row], layout: Layout, dense: bool) -> Rows:
             zeros = bytes(8 * layout.width)
             parts = [part or zeros for part in parts]
         return Rows(np.frombuffer(b"".join(parts)))  # type: ignore[arg-type]
-    pairs = [part if isinstance(part, tuple) else _nonzeros(part) for part in parts]
-    indptr = [0]
-    for indices, _ in pairs:
-        indptr.append(indptr[-1] + len(indices))
-    all_indices, all_values = zip((NO_INDICES, NO_VALUES), *pairs, strict=True)
-    return Rows(np.concatenate(all_values), np.array(indptr, np.int32), np.concatenate(all_indices))
+    indptr, indices, values = [0], [], []
+    for part in parts:
+        row_indices, row_values = part if type(part) is tuple else _nonzeros(part)  # type: ignore[arg-type]
+        indptr.append(indptr[-1] + len(row_indices) // 4)
+        indices.append(row_indices)
+        values.append(row_values)
+    return Rows(np.frombuffer(b"".join(values)), np.array(indptr, np.int32), np.frombuffer(b"".join(indices), np.int32))
 
 
 def rows(value: Any, layout: Layout, field: str, count: int | None, ignored: Floats | None = None) -> Rows:
@@ -148,6 +152,20 @@ def _check_width(found: int, layout: Layout, field: str, what: str) -> None:
     if layout.row_field == "obs" and layout.width == 1:
         wanted += " (for more inputs, give low and high as lists; for several observations, a table of one column)"
     raise TdserveError(422, "wrong_length", f"{field} has {what}{found} values; the {wanted}", field)
+
+
+def _packed_sparse(row: Any, index_base: int) -> tuple[bytes, bytes] | None:
+    """A sparse row of plain, sound lists, which NumPy would take five times as long over; else None."""
+    indices, values = row.indices, row.values
+    try:
+        whole = list(map(int, indices))
+        if whole != indices or row.indptr is not UNSET or not (values is UNSET or type(values) is list):
+            return None
+        count = len(whole)
+        packed = struct.pack(f"{count}i", *([index - 1 for index in whole] if index_base else whole))
+        return packed, _ONE * count if values is UNSET else _packer(count).pack(*values)
+    except (TypeError, ValueError, OverflowError, struct.error):
+        return None
 
 
 def _sparse_parts(value: Any, layout: Layout, field: str) -> tuple[Ints, Floats, Ints | None] | None:
@@ -222,10 +240,12 @@ def _array(value: Any, field: str) -> Floats:
     return numbers
 
 
-def _nonzeros(part: bytes | None) -> tuple[Ints, Floats]:
-    values = np.frombuffer(part or b"")
+def _nonzeros(part: bytes | None) -> tuple[bytes, bytes]:
+    if part is None:
+        return b"", b""
+    values = np.frombuffer(part)
     indices = np.flatnonzero(values)
-    return indices.astype(np.int32), values[indices]
+    return indices.astype(np.int32).tobytes(), values[indices].tobytes()
 
 
 @lru_cache(maxsize=256)
