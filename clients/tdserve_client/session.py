@@ -124,7 +124,10 @@ class Session:
         phi, _ = self._layout.either(phi, None, obs, None)
         field = self._layout.fields[0]
         if not self._is_several(phi):
-            return float(self._predict({field: self._row(phi, field)}, fresh)["value"])
+            with self._channel.lock:
+                value = self._channel.ask({field: self._row(phi, field), "fresh": bool(fresh)}).value
+            assert value is not None
+            return value
         pieces = cut({field: as_rows(self._layout, phi, field)}, 8 * self._pool.message_size)
         # Observations go as nested lists: raw bytes would not say how wide each is.
         messages = ({"columns": piece} if field == "obs" else to_message(piece, self._layout) for _, piece in pieces)

@@ -13,8 +13,11 @@ from tests.server.common import (
     assert_agrees,
     assert_close,
     assert_refused,
+    connect,
     metrics,
     raw,
+    read_frame,
+    send_frame,
     teach,
     walk,
 )
@@ -201,3 +204,24 @@ def test_metrics_have_a_bounded_number_of_series(small):
             session.call("GET", session.name)
         counts.append(len(metrics(small)))
     assert counts[0] == counts[1] < 100
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_question_on_the_socket_is_answered_in_its_turn(server, binary):
+    session = Session(server, algorithm="td", features=2, gamma=0.9, alpha=0.5)
+    step, question = {"phi": [1, 0], "reward": 1, "terminated": True}, {"predict": {"phi": [2, 0]}}
+    faulty = [
+        {"predict": {"phi": [1]}},
+        {"predict": {"phi": {"indices": [-1]}}},
+        question | {"seq": 0},
+        question | step,
+    ]
+    sent = [question, step | {"seq": 0}, question, *faulty, step | {"seq": 1}, question]
+    with connect(server.socket_url(session.name)) as connection:
+        for message in sent:
+            send_frame(connection, message, binary)
+        answers = [read_frame(connection, binary) for _ in sent]
+    assert [answers[n] for n in (0, 2, -1)] == [
+        {"applied": 0, "steps": steps, "value": value} for steps, value in enumerate((0, 1, 1.5))
+    ]
+    assert [answer["field"] for answer in answers[3:7]] == ["predict.phi", "predict.phi.indices[0]", "seq", "reward"]

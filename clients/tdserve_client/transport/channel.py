@@ -35,7 +35,7 @@ def encode(fields: dict[str, Any]) -> bytes:
 
 class Message(NamedTuple):
     body: bytes
-    transitions: int
+    transitions: int  # none in a question
 
 
 class Channel:
@@ -59,6 +59,12 @@ class Channel:
         """Send a message ahead, waiting only while the window is full, or with `wait` for every answer."""
         self._enqueue(fields, transitions)
         self.settle(wait)
+
+    def ask(self, question: dict[str, Any]) -> Reply:
+        """Predict for one row. A question changes nothing, so it has no number."""
+        self._enqueue({"predict": question}, 0)
+        self.settle(wait=True)
+        return self.last_reply
 
     def settle(self, wait: bool) -> None:
         """Take the answers that have come, or with `wait` all of them, reconnecting and resending as needed."""
@@ -96,11 +102,12 @@ class Channel:
             link.close()
 
     def _enqueue(self, fields: dict[str, Any], transitions: int) -> None:
-        fields["stream"], fields["seq"] = self._stream, self._next_seq
+        if transitions:
+            fields["stream"], fields["seq"] = self._stream, self._next_seq
         message = Message(encode(fields), transitions)
+        self._next_seq += bool(transitions)
         self._unanswered.append(message)
         self._unanswered_bytes += len(message.body)
-        self._next_seq += 1
 
     def _take_answer(self, wait: bool) -> bool:
         if self._link is not None and not self._sent:
@@ -143,8 +150,7 @@ class Channel:
         if error.code != "sequence":
             self._in_doubt = 0
             if len(self._unanswered) == 1:  # no gap in the data, so the stream and its trace go on
-                self._pop()
-                self._next_seq -= 1
+                self._next_seq -= bool(self._pop().transitions)
         self._sent = 0
         raise error
 

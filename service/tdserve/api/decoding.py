@@ -11,7 +11,7 @@ import xxhash
 from msgspec import UNSET, Struct, UnsetType
 
 from tdserve.learning import messages
-from tdserve.learning.messages import Columns, Numbers, Raw, Sparse, States, Transition
+from tdserve.learning.messages import Columns, Numbers, Question, Raw, Sparse, States, Transition
 from tdserve.learning.settings import unknown_field
 from tdserve.learning.streams import DEFAULT_STREAM, check_stream_name
 from tdserve.sessions.sitting import Message
@@ -19,11 +19,15 @@ from tdserve_client.errors import TdserveError
 
 
 class Envelope(Transition[Raw], Generic[Raw]):
-    """One transition, or several under `transitions` or `columns`. `stream` and `seq` make resending safe."""
+    """One transition, or several under `transitions` or `columns`. `stream` and `seq` make resending safe.
+
+    With `predict` instead, it learns nothing and is answered with that row's value.
+    """
 
     reward: Numbers | UnsetType = UNSET  # type: ignore[assignment]
     transitions: list[Transition[Raw]] | Transition[Raw] | UnsetType = UNSET
     columns: Columns[Raw] | UnsetType = UNSET
+    predict: Question[Raw] | UnsetType = UNSET
     stream: str | tuple[str] = DEFAULT_STREAM
     seq: int | float | tuple[int | float] | UnsetType = UNSET
 
@@ -62,10 +66,10 @@ def decode_message(max_values: int, body: bytes, binary: bool) -> Message:
         decoded = _decode(_MESSAGES, body, binary)
         if type(decoded) is list:
             return Message(decoded, messages.SEVERAL, DEFAULT_STREAM)
-        if decoded.transitions is UNSET and decoded.columns is UNSET:
+        if decoded.transitions is UNSET and decoded.columns is UNSET and decoded.predict is UNSET:
             message = Message((decoded,), messages.ONE, decoded.stream)
         else:
-            message = _several(decoded)
+            message = _other_form(decoded)
         if message.stream is not DEFAULT_STREAM:
             message.stream = decoded.stream[0] if type(decoded.stream) is tuple else decoded.stream
             check_stream_name(message.stream)
@@ -105,9 +109,9 @@ def _check_swelling(body: bytes, max_values: int) -> None:
             raise TdserveError(413, "too_large", detail) from None
 
 
-def _several(envelope: Envelope[Any]) -> Message:
-    form = "columns" if envelope.transitions is UNSET else "transitions"
-    for field in (*Transition.__struct_fields__, "columns"):
+def _other_form(envelope: Envelope[Any]) -> Message:
+    form = "predict" if envelope.predict is not UNSET else "columns" if envelope.transitions is UNSET else "transitions"
+    for field in (*Transition.__struct_fields__, "columns", "transitions", *(("seq",) if form == "predict" else ())):
         if field != form and getattr(envelope, field) is not UNSET:
             raise TdserveError(422, "mixed_forms", f"{field} cannot stand beside {form}; put it inside", field)
     content = getattr(envelope, form)
@@ -162,6 +166,8 @@ def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
 def _fields_at(path: str, is_query: bool) -> tuple[str, ...]:
     if "phi" in path:
         return Sparse.__struct_fields__
+    if path == "predict":
+        return Question.__struct_fields__
     if is_query:
         return (States if path else Query).__struct_fields__
     return (Transition if path else Envelope).__struct_fields__

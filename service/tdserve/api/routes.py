@@ -124,7 +124,8 @@ async def predict(
     async with _body(request) as (body, binary):
         most = request.app.state.options.max_listed_values
         query = await workers.decode(len(body) > workers.LONG_BODY, decoding.decode_query, most, body, binary)
-        work = partial(_predicting_work, 1 if query.columns is UNSET else len(body) / 2, len(body), fresh)
+        most_rows = 1 if query.columns is UNSET else len(body) / 2
+        work = partial(reads.predicting_work, rows=most_rows, entries=len(body), fresh=fresh)
         return await _read(request, name, partial(_predictions, query, fresh), work, binary)
 
 
@@ -135,11 +136,6 @@ def _predictions(query: decoding.Query[Any], fresh: bool, model: Model) -> dict[
         return {"value": reads.predict(model, rows, layout.row_field, fresh).item()}
     rows = messages.from_state(query.columns, layout, several=True, prefix="columns.")
     return {"values": reads.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
-
-
-def _predicting_work(most_rows: float, size: int, fresh: bool, model: Model) -> float:
-    encoded = most_rows * model.plan.encoder.active if model.plan.encoder else 0
-    return fresh * model.solve_work() + 100 * (size + encoded)
 
 
 @router.get("/sessions/{name}/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)

@@ -91,11 +91,11 @@ class Batch(Struct, gc=False):
 
 def check_rows(rows: Rows, layout: Layout, name: str) -> None:
     """Refuse a value or an index that is out of range. `name` may hold "{row}"."""
-    for entry in np.flatnonzero(~(np.abs(rows.values) <= LARGEST))[:1]:
+    for entry in (~(np.abs(rows.values) <= LARGEST)).nonzero()[0][:1].tolist():
         row, position = _locate(rows, entry, layout.width)
         part = ".values" if rows.is_sparse else ""
         _refuse_number(rows.values[entry], f"{name.format(row=row)}{part}[{position}]")
-    for entry in np.flatnonzero((rows.indices < 0) | (rows.indices >= layout.width))[:1]:
+    for entry in (rows.indices.view(np.uint32) >= layout.width).nonzero()[0][:1].tolist():  # negative ones too
         row, position = _locate(rows, entry, layout.width)
         base = layout.index_base
         index = int(rows.indices[entry]) + base

@@ -45,6 +45,14 @@ class Transition(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):
     obs_next: Numbers | Raw | UnsetType = UNSET
 
 
+class Question(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):
+    """One row to predict for. If `fresh` is false, nothing is solved for it."""
+
+    phi: Numbers | Sparse[Raw] | Raw | UnsetType = UNSET
+    obs: Numbers | Raw | UnsetType = UNSET
+    fresh: bool = True
+
+
 class States(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):
     """Several rows."""
 

@@ -64,6 +64,12 @@ def predict(model: Model, rows: Rows, name: str, fresh: bool) -> Floats:
     return np.concatenate([np.zeros(0), *(_values(model, encoder.encode(piece)[0], fresh) for piece in pieces)])
 
 
+def predicting_work(model: Model, rows: float, entries: float, fresh: bool) -> float:
+    """About how many multiply-adds `predict` would take."""
+    encoded = rows * model.plan.encoder.active if model.plan.encoder else 0
+    return fresh * model.solve_work() + 100 * (entries + encoded)
+
+
 def _values(model: Model, rows: Rows, fresh: bool) -> Floats:
     with np.errstate(all="ignore"):
         if rows.is_sparse:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tdserve.learning import messages
+from tdserve.learning import messages, reads
 from tdserve.learning.batch import Batch, Layout
 from tdserve.learning.model import Model
 from tdserve.sessions import workers
@@ -18,7 +18,7 @@ from tdserve_client.results import Reply
 
 Answer = Reply | TdserveError
 Body = tuple[bytes, bool]  # a message's bytes, and whether they are MessagePack
-Content = Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | TdserveError
+Content = Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | messages.Question[Any] | TdserveError
 HOLD_SECONDS = 0.005  # the longest that short pieces of work may keep the event loop in a row
 
 
@@ -55,6 +55,8 @@ class Sitting:
             try:
                 if arrived[start].seq is not None and self._is_duplicate(arrived[start]):
                     self.answers.append(Reply(0, self._model.steps, duplicate=True))
+                elif type(arrived[start].content) is messages.Question:
+                    await self._predict(arrived[start].content)
                 else:
                     if start >= alone_until and stop < len(arrived):
                         stop = self._end_of_run(arrived, start)
@@ -103,6 +105,13 @@ class Sitting:
                 expected += 1
         return len(arrived)
 
+    async def _predict(self, question: Any) -> None:
+        model, layout = self._model, self._model.plan.layout
+        row = messages.from_state(question, layout, several=False, prefix="predict.")
+        work = reads.predicting_work(model, 1, len(row.values), question.fresh)
+        values = await workers.compute(work, reads.predict, model, row, f"predict.{layout.row_field}", question.fresh)
+        self.answers.append(Reply(0, model.steps, values.item()))
+
     async def _learn(self, run: list[Message]) -> None:
         model, stream, layout = self._model, run[0].stream, self._model.plan.layout
         content, naming = run[0].content, run[0].naming
@@ -149,7 +158,8 @@ def _decode_long(decode: Decoder, body: bytes, binary: bool, layout: Layout) -> 
     """Go all the way to a batch, so that the swollen form is gone before the next long message is decoded."""
     message = decode(body, binary)
     try:
-        message.content = _to_batch(message.content, message.naming, layout)
+        if not isinstance(message.content, messages.Question):
+            message.content = _to_batch(message.content, message.naming, layout)
     except TdserveError as refusal:
         message.content = TdserveError(**refusal.to_dict())  # without the frames that hold that form
     return message
