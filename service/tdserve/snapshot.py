@@ -38,6 +38,7 @@ class Snapshot:
                 zipfile.ZIP_DEFLATED,
             }:
                 raise ValueError("it is compressed in a way that NumPy does not use")
+            self._unread = set(self._archive.namelist()) - {"header.npy"}
             version = np.zeros((), np.int64)
             self._read("format", version)
             if version != FORMAT:
@@ -54,10 +55,14 @@ class Snapshot:
 
     def load(self) -> Model:
         with _refusing():
-            return image.rebuild(self._header, self.plan, self._read)
+            model = image.rebuild(self._header, self.plan, self._read)
+            if self._unread:
+                raise ValueError(f"{min(self._unread)} does not belong in it")
+        return model
 
     def _read(self, name: str, target: NDArray[Any]) -> None:
         """np.load would allocate whatever size the file claims."""
+        self._unread.discard(f"{name}.npy")
         with self._archive.open(f"{name}.npy") as member:
             if _read_description(member) != (target.shape, False, target.dtype):
                 raise ValueError(f"{name} has the wrong shape or type for its settings")

@@ -34,3 +34,16 @@ def test_auto_solves_a_table_of_a_few_thousand_states():
     learner.learn_many(states[:-1], np.ones(20_000), states[1:])
     assert learner.predict(states[:100]) == pytest.approx(10, abs=0.02)
     assert learner.weights().nonzero == 300
+
+
+def test_the_count_of_weights_is_right_from_the_first_transition():
+    learner = Learner(features=3, gamma=0.9)
+    learner.learn([1, 0, 0], 1, terminated=True)
+    assert learner.describe()["nonzero"] == learner.weights().nonzero == 1
+
+
+def test_a_snapshot_with_a_foreign_array_is_refused(tmp_path):
+    Learner(features=3, gamma=0.9).save(file := tmp_path / "learner.npz")
+    np.savez(file, **dict(np.load(file)), theta=np.ones(3))
+    with pytest.raises(TdserveError, match=r"theta\.npy does not belong"):
+        Learner.load(file)

@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -81,14 +82,16 @@ def _split(values: list[str] | None) -> list[str]:
 
 def _available_memory() -> int:
     """The least of the machine's memory, the container's, and what the process may still map."""
-    import resource
-
     import psutil
 
     limits: list[int] = [psutil.virtual_memory().total]
     for path in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
+    if sys.platform == "win32":
+        return min(limits)
+    import resource
+
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (cap := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             limits.append(max(cap - psutil.Process().memory_info().vms, 2**24))

@@ -1,5 +1,6 @@
 """What can be asked of a model. None of it changes what is learned."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from tdserve.learning.model import PIECE_ENTRIES, Model, check_observations, div
 from tdserve.learning.rows import Rows
 from tdserve_client.errors import TdserveError
 from tdserve_client.results import Weights
+
+YOUNG_STEPS, SMALL_FEATURES = 10, 64
 
 
 def theta(model: Model, fresh: bool = True, indices: Ints | None = None) -> Floats:
@@ -43,7 +46,10 @@ def state(model: Model) -> dict[str, Any]:
 
 
 def nonzero(model: Model) -> int:
-    """Counted on the weights that replies use, so it never solves."""
+    """Counted on the weights that replies use. Only a small, young model solves for it, as those lag most then."""
+    if model.steps < YOUNG_STEPS and model.plan.features <= SMALL_FEATURES:
+        with suppress(TdserveError):
+            return int(np.count_nonzero(theta(model)))
     return int(np.count_nonzero(theta(model, fresh=False)))
 
 

@@ -179,9 +179,7 @@ def _explain(invalid: ValidationError, model: type[_Model], given: dict[str, Any
         detail = f'{field} must be a number, "auto" or an object with initial, offset and power'
     else:
         detail = f"{field} {error['msg'].removeprefix('Input ').removeprefix('Value error, ')}"[:200]
-    return TdserveError(
-        422, "bad_setting", detail.replace(f"{LARGEST:.0f}", "1e50").replace("1" + "0" * 50, "1e50"), field
-    )
+    return TdserveError(422, "bad_setting", detail.replace(str(10**50), "1e50"), field)
 
 
 def _keys_within(value: Any) -> set[str]:
