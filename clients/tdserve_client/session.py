@@ -62,7 +62,7 @@ class Session:
         if truncated:
             fields["truncated"] = truncated
         if reward is not None:
-            fields["reward"] = reward
+            fields["reward"] = float(reward) if isinstance(reward, bool | np.bool_) else reward
         if gamma is not None:
             fields["gamma"] = gamma
         with self._channel.lock:
@@ -224,6 +224,8 @@ class Session:
     def _is_several(self, rows: Any) -> bool:
         if isinstance(rows, dict):
             return "indptr" in rows
+        if isinstance(rows, np.ndarray) and rows.shape == (self._layout.features, 1) != (1, 1):
+            return False  # one row, as a column
         if isinstance(rows, tuple) and self._layout.features is None:
             return False  # one observation, in parts
         if isinstance(rows, list | tuple):

@@ -66,7 +66,7 @@ class Learner:
     def predict(self, phi: Any = None, *, obs: Any = None, fresh: bool = True) -> Any:
         """The value of a row as a float, or of a table of rows as an array. With `fresh` false it never solves."""
         layout, given = self._model.plan.layout, obs if phi is None else phi
-        several = _is_table(given)
+        several = _is_table(given, layout.width)
         phi, _, obs, _ = self._rows(phi, None, obs, None)
         holder: messages.States[Any] = messages.States(phi, obs)
         rows = messages.from_state(holder, layout, several=several)
@@ -182,7 +182,9 @@ class Learner:
         return messages.from_columns(columns, self._model.plan.layout, "{field}[{row}]")
 
 
-def _is_table(rows: Any) -> bool:
+def _is_table(rows: Any, width: int) -> bool:
+    if width > 1 and isinstance(rows, np.ndarray) and rows.shape == (width, 1):
+        return False  # one row, as a column
     if isinstance(rows, dict):
         return "indptr" in rows
     if isinstance(rows, list | tuple):

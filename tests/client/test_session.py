@@ -336,3 +336,10 @@ def test_the_client_imports_nothing_of_the_server():
     code = "from tdserve_client import *; import tdserve_client.simulators, sys; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"tdserve", "numba", "fastapi", "scipy"} & set(modules)
+
+
+def test_a_column_vector_is_one_row_and_a_reward_may_be_a_flag(client, name):
+    settings = {"algorithm": "td", "features": 3, "gamma": 0.9, "alpha": 0.5}
+    for learner in client.session(name, **settings), Learner(**settings):
+        learner.learn([1, 0, 0], np.True_, terminated=True)
+        assert learner.predict(np.ones((3, 1))) == 0.5

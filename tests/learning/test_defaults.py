@@ -157,3 +157,46 @@ def test_the_manual_lists_every_algorithm():
     rows = re.findall(r"^\| `([a-z0-9-]+)` \|.*\| ([^|]*) \|$", table, re.MULTILINE)
     listed = {name: set(re.findall(r"`(\w+)`", takes)) for name, takes in rows}
     assert listed == {name: method.defaults.keys() - {"theta0"} for name, method in METHODS.items()}
+
+
+def bumps(count, sigma):
+    """Random states with a reward of 1 and gamma 0.5, so every value is 2."""
+    states = np.random.default_rng(0).random((count + 1, 1))
+    return states, np.exp(-((states - np.linspace(0, 1, 10)) ** 2) / (2 * sigma**2))
+
+
+def test_a_column_first_seen_faintly_is_not_thresholded_for_good():
+    _, phi = bumps(60_000, 0.07)
+    learner = Learner(algorithm="tdc-rda", features=10, gamma=0.5, eta=1e-5)
+    learner.learn_many(phi[:-1], np.ones(60_000), phi[1:])
+    assert np.sqrt(np.mean((learner.predict(phi) - 2) ** 2)) < 0.05
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+@pytest.mark.parametrize(
+    "settings", [{"algorithm": "td"}, {"algorithm": "tdc-ist"}, {"algorithm": "tdc-rda", "eta": 1e-5}]
+)
+def test_changing_to_automatic_steps_keeps_what_was_learned(settings, encoded, tmp_path):
+    states, phi = bumps(20_300, 0.1)
+    shape = {"encoder": [{"type": "rbf", "low": 0, "high": 1, "centers": 10}]} if encoded else {"features": 10}
+    rows, learner = states if encoded else phi, Learner(gamma=0.5, alpha=0.05, **settings, **shape)
+    learner.learn_many(rows[:20_000], np.ones(20_000), rows[1:20_001])
+    learner.update(alpha="auto")
+    learner.save(tmp_path / "changed.npz")
+    learner = Learner.load(tmp_path / "changed.npz")
+    learner.learn_many(rows[20_000:-1], np.ones(300), rows[20_001:])
+    assert np.sqrt(np.mean((learner.predict(rows) - 2) ** 2)) < 0.15
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_td_ist_finds_the_minimiser_of_nearly_equal_features(seed):
+    random = np.random.default_rng(seed)
+    phi, reward = 1 + 0.1 * random.normal(size=(16, 45)), random.normal(size=15)
+    a, b = phi[:-1].T @ (phi[:-1] - 0.9 * phi[1:]) / 15, phi[:-1].T @ reward / 15
+    eta = 0.001 * np.abs(b).max()
+    learner = Learner(algorithm="td-ist", features=45, gamma=0.9, objective="neu", eta=eta, refit=False)
+    learner.learn_many(phi[:-1], reward, phi[1:])
+    theta = learner.weights().to_dense()
+    slope = a.T @ (b - a @ theta)
+    assert slope[theta != 0] == pytest.approx(eta * np.sign(theta[theta != 0]), rel=1e-4)
+    assert np.abs(slope).max() <= eta * (1 + 1e-4)

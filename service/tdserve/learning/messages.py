@@ -5,7 +5,7 @@ The server decodes bytes into these structures; the in-process learner fills the
 
 import struct
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType
@@ -50,7 +50,7 @@ class Question(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):
 
     phi: Numbers | Sparse[Raw] | Raw | UnsetType = UNSET
     obs: Numbers | Raw | UnsetType = UNSET
-    fresh: bool = True
+    fresh: bool | Literal[0, 1] = True
 
 
 class States(Struct, Generic[Raw], forbid_unknown_fields=True, gc=False):

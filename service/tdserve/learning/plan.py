@@ -44,7 +44,9 @@ class Plan:
         self.check_size(MAX_FEATURES, MAX_FEATURES)  # no server takes more, and a rule need not expect it
         self.theta0 = np.array(given.theta0 or (), np.float64)
         unit_scale = self.encoder.unit_scale if self.encoder else None
-        self.algorithm = self.method.build(Task(self.settings, self.features, self.theta0, unit_scale))
+        self.algorithm = self.method.build(
+            Task(self.settings, self.features, self.theta0, self.changes.get("alpha") == "auto", unit_scale)
+        )
         self.shapes = {**self.algorithm.shapes(), **diagnostics.shapes(self.features)}
         text = msgspec.json.encode(self.config)  # long with names, theta0 or listed centres
         self.settings_bytes = 64 * text.count(b",") + 3 * len(text)

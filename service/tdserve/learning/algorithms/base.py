@@ -28,6 +28,7 @@ class Task:
     settings: Settings  # with the algorithm's defaults filled in
     features: int
     theta0: Floats  # empty for zeros
+    made_automatic: bool  # whether the steps were changed to automatic ones
     unit_scale: Callable[[], NDArray[np.bool_]] | None  # marks the features known to lie within [-1, 1]
 
 

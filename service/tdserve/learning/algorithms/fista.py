@@ -1,16 +1,19 @@
 """The minimiser of x.Gx / 2 - c.x + sum penalty_j |x_j|, by FISTA with restarts (Beck, Teboulle 2009)."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
-from tdserve.learning.algorithms.base import soft_threshold
+from tdserve.learning.algorithms.base import NotFiniteError, soft_threshold
 from tdserve.learning.algorithms.matrix import finite
+from tdserve.learning.algorithms.path import follow_path
 from tdserve.learning.algorithms.sums import multiply
 from tdserve.learning.jit import FLOAT, INT, MATRIX, OUT_INDICES, OUT_MATRIX, VECTOR, Floats, Ints, kernel
 
 TOLERANCE = 1e-8  # the relative change at which the rounds stop
 ROUNDS, ROUNDS_A_TRY = 5000, 250
+PATH_FEATURES = 256
 X, AHEAD, SLOPE = range(3)  # rows of the kernel's vectors
 
 
@@ -26,9 +29,16 @@ def minimise(hessian: Floats, linear: Floats, penalty: Floats, start: Floats | N
     for _ in range(ROUNDS // ROUNDS_A_TRY):
         momentum = _iterate(hessian, linear, penalty, step, momentum, ROUNDS_A_TRY, vectors, places)
         exact = _solve_for_signs(hessian, linear, penalty, finite(vectors[X]))
-        if exact is not None or not momentum:
+        if exact is not None:
+            return exact * scale
+        if not momentum:
             break
-    return (vectors[X] if exact is None else exact) * scale
+    candidates = [vectors[X]]
+    if len(linear) <= PATH_FEATURES and penalty[scale > 0].all():  # too ill-conditioned to iterate, but small
+        with suppress(NotFiniteError):
+            candidates.append(finite(follow_path(hessian, linear, np.where(scale > 0, penalty, 1.0), 1.0)))
+    best: Floats = min(candidates, key=lambda x: float(x @ (hessian @ x / 2 - linear) + penalty @ np.abs(x)))
+    return best * scale
 
 
 def _largest_eigenvalue(hessian: Floats) -> float:

@@ -72,7 +72,12 @@ class Gradient(Algorithm):
             ws.THETA: True,
         }
         last = max(field for field, needed in needs.items() if needed)
-        return {"table": (self.features, last + 1), "totals": (guard.GUARDED_TOTALS if tuning.guarded else ws.TOTALS,)}
+        # A growing scale shrinks what automatic steps added to the weights they began with: theta0, or else `began`.
+        return {
+            "table": (self.features, last + 1),
+            "totals": (guard.GUARDED_TOTALS if tuning.guarded else ws.TOTALS,),
+            **({"began": (self.features,)} if self.task.made_automatic else {}),
+        }
 
     def start(self, state: State) -> None:
         table = state["table"]
@@ -80,6 +85,8 @@ class Gradient(Algorithm):
         if len(self.task.theta0):
             table[:, ws.THETA] = self.task.theta0
             table[:, ws.DUAL :] = self.task.theta0[:, None]
+            if "began" in state:
+                state["began"][:] = self.task.theta0
         if self.task.unit_scale and not self.tuning.alpha:
             table[:, ws.SCALE] = table[:, ws.TOP] = self.task.unit_scale()
 
@@ -88,8 +95,9 @@ class Gradient(Algorithm):
         if slots > KEPT_SLOTS and batch.phi.is_sparse:
             slots = min(slots, batch.entries + len(carry.trace_indices))
         work, features = _scratch.arrays if slots <= KEPT_SLOTS else _new_scratch(slots)
+        began = state.get("began", self.task.theta0)
         size = gradient_kernel.learn(
-            *batch.arrays(), steps, self._settings, self.task.theta0, state["table"], state["totals"], carry.scalars,
+            *batch.arrays(), steps, self._settings, began, state["table"], state["totals"], carry.scalars,
             carry.trace_indices, carry.trace_values, work, features, predictions,
         )  # fmt: skip
         if size == gradient_kernel.FAILED:
@@ -132,9 +140,18 @@ class Gradient(Algorithm):
         earlier.upkeep(state, 0)
         old, fresh = state["table"], {name: aligned_zeros(shape) for name, shape in self.shapes().items()}
         self.start(fresh)
-        shared = min(old.shape[1], fresh["table"].shape[1])
-        fresh["table"][:, :shared] = old[:, :shared]
-        state["table"] = fresh["table"]
+        table = state["table"] = fresh["table"]
+        switched = (earlier.task.settings.alpha == "auto") != (self.task.settings.alpha == "auto")
+        shared = min(old.shape[1], table.shape[1], ws.SCALE if switched else old.shape[1])
+        table[:, :shared] = old[:, :shared]
+        if switched:  # scales and dual averaging start again, from the weights as they are
+            if self.tuning.tau and not self.tuning.dual and old.shape[1] > ws.THRESHOLD:
+                table[:, ws.THRESHOLD] = old[:, ws.THRESHOLD]
+            table[:, ws.DUAL :] = table[:, ws.THETA, None]
+            state["totals"][ws.LOADS] = 0
+        began = state.pop("began", fresh.get("began"))
+        if self.task.made_automatic and began is not None:
+            state["began"] = table[:, ws.THETA].copy() if switched else began
 
     def _read(self, state: State, field: int, indices: Ints | None = None) -> Floats:
         out = np.empty(self.features if indices is None else len(indices))

@@ -101,7 +101,8 @@ def _products(work: Floats, size: int) -> tuple[float, float, float]:
 
 
 @inlined
-def _rescale(memory: Memory, size: int, theta0: Floats) -> None:
+def _rescale(memory: Memory, size: int, theta0: Floats, estimate: bool) -> None:
+    """An estimated threshold grew as 1 / m, like the steps; a given one as 1 / m**2, like the rates."""
     work = memory.work
     for s in range(size):
         before = work[SCALE, s]
@@ -111,7 +112,7 @@ def _rescale(memory: Memory, size: int, theta0: Floats) -> None:
             work[UNIT, s] = scales.reciprocal(work[SCALE, s]) ** 2
             work[THETA, s] = start + factor * (work[THETA, s] - start)
             work[W, s] *= factor
-            work[THRESHOLD, s] *= factor
+            work[THRESHOLD, s] *= factor if estimate else factor * factor
             if memory.dual:
                 work[DUAL, s] = start + factor * (work[DUAL, s] - start)
                 work[THETA, s] = soft_threshold(work[DUAL, s], work[THRESHOLD, s])
@@ -197,7 +198,7 @@ def _step(
     norm = next_norm = 0.0
     if memory.automatic:
         if scales.is_unusual(work[PHI, :size], work[NEXT], work[SCALE], work[TOP]):
-            _rescale(memory, size, theta0)
+            _rescale(memory, size, theta0, tuning.tau > 0)
             value, next_value, phi_w = _products(work, size)
         norm, next_norm = _set_rates(work, size)
     delta = reward + g * next_value - value

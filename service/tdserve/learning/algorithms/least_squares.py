@@ -25,6 +25,7 @@ SUMS_ONLY, LSTD_RECURSION, LSPE, LSPE_RECURSION, ILSTD = range(5)
 B, SQUARES, SEEN, EXTRA = range(1, 5)  # rows of "vectors". EXTRA is ilstd's b - A theta, or td-ist's sum rho r d
 A, C, H = range(3)  # of "sums", as many as a method keeps. H is sum rho d d^T
 RHO_SUM, RHO_SQUARES, REWARD_SQUARES = range(3)  # of "totals". The last is sum rho r^2
+QUICK_SOLVE_FEATURES = 1024
 AUTOMATIC_RIDGE = 0.01  # times each column's mean square
 FAINT = 1e-12  # the least scale. A column seen only in its far tail, as RBFs are, must not get a weight that overflows
 
@@ -196,6 +197,10 @@ class Solved(LeastSquares):
 
     def __init__(self, task: Task, sums: int = 1) -> None:
         super().__init__(task, SUMS_ONLY, sums=sums)
+        if (
+            task.features > QUICK_SOLVE_FEATURES
+        ):  # what is learned does not depend on these solves, and reads do their own
+            self._rebuilds = matrix.DOUBLINGS
 
     def upkeep(self, state: State, steps: int) -> None:
         state["vectors"][THETA] = self.solve(state, steps)

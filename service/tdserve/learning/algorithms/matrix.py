@@ -37,6 +37,7 @@ KERNEL_TYPES = (
 REBUILDS = [10]  # the step counts at which a solution or preconditioner is rebuilt: after each tenth more
 while REBUILDS[-1] < 2**62:
     REBUILDS.append(REBUILDS[-1] + max(10, REBUILDS[-1] // 10))
+DOUBLINGS, NEVER = [10 * 2**n for n in range(60)], [2**62]
 
 
 class MatrixMethod(Algorithm):
@@ -47,7 +48,7 @@ class MatrixMethod(Algorithm):
         super().__init__(task)
         self._run = run
         self._tuning = np.array(tuning, np.float64)
-        self._rebuilds = rebuilds
+        self._rebuilds = REBUILDS if rebuilds else NEVER
         k = task.features
         self._shapes = {
             "vectors": (vectors, k),
@@ -79,14 +80,14 @@ class MatrixMethod(Algorithm):
         return Carry(carry.scalars, kept.astype(np.int32), scratch[TRACE, kept])
 
     def next_upkeep(self, steps: int) -> int:
-        return REBUILDS[bisect_right(REBUILDS, steps) if self._rebuilds else -1]
+        return self._rebuilds[bisect_right(self._rebuilds, steps)]
 
     def theta(self, state: State, indices: Ints | None = None) -> Floats:
         theta: Floats = state["vectors"][THETA]
         return theta.copy() if indices is None else theta[indices]
 
     def work(self, count: int, entries: int, sparse: bool, steps: int, carry: Carry) -> float:
-        rebuilds = bisect_right(REBUILDS, steps + count) - bisect_right(REBUILDS, steps) if self._rebuilds else 0
+        rebuilds = bisect_right(self._rebuilds, steps + count) - bisect_right(self._rebuilds, steps)
         return count * self._row_work + (rebuilds and rebuilds * self.rebuild_work())
 
     def rebuild_work(self) -> float:
