@@ -2,14 +2,13 @@
 
 import json
 import os
-import secrets
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tdserve_client.columns import as_rows, check, cut, gather, to_message
 from tdserve_client.errors import TdserveError
+from tdserve_client.files import whole_file
 from tdserve_client.pool import Pool
 from tdserve_client.results import Reply, Weights
 from tdserve_client.rows import FLOAT, INDEX, Layout, SparseRow, check_not_flags, invalid, is_scipy, plain
@@ -192,20 +191,12 @@ class Session:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, for `Client.load` or `Learner.load`. A file at `path` is replaced only by a whole one."""
-        target = Path(path).resolve()
-        if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-            raise OSError(f"{path}: not a file in an existing folder")
-        partial = target.with_name(f".tdserve-{secrets.token_hex(4)}.part")
 
         def attempt(patience: float) -> None:
-            with self._endpoint.response("GET", f"{self._path}/snapshot", patience) as body, partial.open("wb") as file:
+            with whole_file(path) as file, self._endpoint.response("GET", f"{self._path}/snapshot", patience) as body:
                 file.writelines(body.iter_bytes())
 
-        try:
-            self._endpoint.persist(attempt)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        self._endpoint.persist(attempt)
 
     def _request(self, method: str, route: str = "", **options: Any) -> dict[str, Any]:
         answer: dict[str, Any] = self._endpoint.request(method, self._path + route, **options)

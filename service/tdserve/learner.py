@@ -3,7 +3,6 @@
 import io
 import os
 import threading
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from tdserve.learning.model import Model
 from tdserve.learning.plan import Plan
 from tdserve.learning.streams import DEFAULT_STREAM, check_stream_name
 from tdserve_client.errors import TdserveError
+from tdserve_client.files import whole_file
 from tdserve_client.results import Reply, Weights
 
 __all__ = ["Learner", "TdserveError"]
@@ -122,15 +122,8 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, which `tdserve import` takes too. A file already there is replaced only by a whole one."""
-        partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
-        try:
-            with self._lock, partial.open("wb") as file:
-                snapshot.write(self._model, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with self._lock, whole_file(path) as file:
+            snapshot.write(self._model, file)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

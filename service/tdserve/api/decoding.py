@@ -61,8 +61,7 @@ _ANYTHING = msgspec.json.Decoder(), msgspec.msgpack.Decoder()
 def decode_message(max_values: int, body: bytes, binary: bool) -> Message:
     """A refusal is the message's content, so that it is answered in its turn."""
     try:
-        if len(body) > max_values:
-            _check_swelling(body, max_values)
+        _check_swelling(body, max_values)
         decoded = _decode(_MESSAGES, body, binary)
         if type(decoded) is list:
             return Message(decoded, messages.SEVERAL, DEFAULT_STREAM)
@@ -81,8 +80,7 @@ def decode_message(max_values: int, body: bytes, binary: bool) -> Message:
 
 
 def decode_query(max_values: int, body: bytes, binary: bool) -> Query[Any]:
-    if len(body) > max_values:
-        _check_swelling(body, max_values)
+    _check_swelling(body, max_values)
     query: Query[Any] = _decode(_QUERIES, body, binary)
     if query.columns is not UNSET and (query.phi is not UNSET or query.obs is not UNSET):
         raise TdserveError(422, "mixed_forms", "send either one row or columns, not both", "columns")
@@ -91,8 +89,7 @@ def decode_query(max_values: int, body: bytes, binary: bool) -> Query[Any]:
 
 def decode_settings(max_values: int, body: bytes, binary: bool) -> Any:
     """Infinity passes here, so that it is refused by the name of the setting or the input that has it."""
-    if len(body) > max_values:
-        _check_swelling(body, max_values)
+    _check_swelling(body, max_values)
     if not binary:
         with suppress(ValueError):
             return pydantic_core.from_json(body, allow_inf_nan=True)
@@ -101,6 +98,8 @@ def decode_settings(max_values: int, body: bytes, binary: bool) -> Any:
 
 def _check_swelling(body: bytes, max_values: int) -> None:
     """Refuse MessagePack that would not fit in memory once decoded. Raw columns are used where they lie."""
+    if len(body) <= max_values:
+        return
     try:
         _RAW_COLUMNS.decode(body)
     except (msgspec.DecodeError, UnicodeError):

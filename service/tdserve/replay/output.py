@@ -1,10 +1,7 @@
-"""The files that replay writes. Each appears whole or not at all, and never in place of the log."""
+"""The files that replay writes. None may take the place of the log."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from tdserve.learning.jit import Floats
 from tdserve.replay.problems import refusal
@@ -20,25 +17,6 @@ def check_distinct(paths: dict[str, Path | None]) -> None:
             both_exist = path.exists() and other.exists()
             if path.samefile(other) if both_exist else os.path.realpath(path) == os.path.realpath(other):
                 raise refusal(f"{role} would overwrite {other_role} ({other}); choose another name")
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block succeeds."""
-    if path.exists() and not path.is_file():
-        raise refusal(f"cannot write {path}: it is not a regular file")
-    final = Path(os.path.realpath(path))
-    draft = final.with_name(f".{final.name}.{os.getpid()}.part")
-    try:
-        file = draft.open("wb")
-    except OSError as error:
-        raise refusal(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with file:
-            yield file
-        draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def prediction_lines(first_row: int, measured: Floats, predictions: Floats) -> bytes:

@@ -6,14 +6,15 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from tdserve.learning.algorithms.one_thread import one_thread
 from tdserve.replay.forecaster import Forecaster
 from tdserve.replay.log import Log
-from tdserve.replay.output import PREDICTIONS_HEADER, check_distinct, prediction_lines, whole_file
+from tdserve.replay.output import PREDICTIONS_HEADER, check_distinct, prediction_lines
 from tdserve.replay.plot import draw, plot_format
 from tdserve.replay.problems import refusal
 from tdserve.replay.scoring import Score, Scorer
+from tdserve_client.files import whole_file
 
 
 def replay_log(
@@ -29,8 +30,7 @@ def replay_log(
     picture_format = plot_format(plot) if plot else ""
     label = log.layout.label(log.layout.target)
 
-    # The solves are small: on a busy machine, threads that wait for each other make them many times slower.
-    with threadpool_limits(1, "blas"), ExitStack() as files:
+    with one_thread(), ExitStack() as files:
         predictions = files.enter_context(whole_file(out)) if out else None
         picture = files.enter_context(whole_file(plot)) if plot else None
         forecaster, scorer = Forecaster(gamma), Scorer(gamma, files.enter_context(TemporaryFile()))

@@ -12,6 +12,7 @@ import msgspec
 from tdserve.sessions.limits import Limits
 from tdserve.sessions.session import Session, as_refusal
 from tdserve.sessions.stored import Progress
+from tdserve.sessions.workers import HOLD_SECONDS
 from tdserve.store.database import StoreError
 from tdserve.store.store import Store
 from tdserve_client.errors import TdserveError
@@ -27,7 +28,6 @@ class Directory:
         self.held: dict[str, Session] = {}  # those that are in memory
         self.transitions = 0  # learned since the server started
         self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()
-        self._chores: list[asyncio.Task[None]] = []
 
     def __getitem__(self, name: str) -> Session:
         session = self.held.get(name) or self._in_use.get(name)
@@ -45,11 +45,10 @@ class Directory:
             await self.store.clear_unborn()
             for name, lease in (await self.store.census()).items():
                 self.limits.settle(name, lease.memory)
-        self._chores.append(asyncio.create_task(self._sweep() if self.store.shared else self.store.keep_synced()))
+        self._chore = asyncio.create_task(self._sweep() if self.store.shared else self.store.keep_synced())
 
     async def close(self) -> None:
-        for chore in self._chores:
-            chore.cancel()
+        self._chore.cancel()
         with suppress(TimeoutError, TdserveError):
             async with asyncio.timeout(CLOSING_SECONDS):
                 for session in list(self.held.values()):
@@ -72,7 +71,7 @@ class Directory:
                 stored = msgspec.msgpack.decode(progress, type=Progress).to_dict()
                 description = {"name": name, "config": msgspec.Raw(config), **stored}
             described.append(description)
-            if time.perf_counter() > resumed + 0.005:
+            if time.perf_counter() > resumed + HOLD_SECONDS:
                 await asyncio.sleep(0)
                 resumed = time.perf_counter()
         return {"sessions": described, "next": rows[limit - 1][0] if len(rows) > limit else None}

@@ -19,7 +19,6 @@ from tdserve_client.results import Reply
 Answer = Reply | TdserveError
 Body = tuple[bytes, bool]  # a message's bytes, and whether they are MessagePack
 Content = Sequence[messages.Transition[Any]] | messages.Columns[Any] | Batch | messages.Question[Any] | TdserveError
-HOLD_SECONDS = 0.005  # the longest that short pieces of work may keep the event loop in a row
 
 
 class Message(Struct):
@@ -67,7 +66,7 @@ class Sitting:
                     continue
                 self.answers.append(refusal.with_traceback(None))
             start = stop
-            if start < len(arrived) and time.perf_counter() > resumed + HOLD_SECONDS:
+            if start < len(arrived) and time.perf_counter() > resumed + workers.HOLD_SECONDS:
                 await asyncio.sleep(0)
                 resumed = time.perf_counter()
 

@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 LONG_WORK = 2e7  # multiply-adds: a millisecond or two
 LONG_BODY, LONG_SETTINGS = 2**20, 2**15  # bytes
+HOLD_SECONDS = 0.005  # the longest that short pieces of work may keep the event loop in a row
 LONG_LIST = 2048  # rows or transitions, which Python converts one by one
 
 # More threads than cores, so that short jobs do not queue behind a few very long ones.
