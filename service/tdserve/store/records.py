@@ -13,7 +13,7 @@ from tdserve.learning import image
 from tdserve.learning.batch import OUTCOME_FIELDS, Batch
 from tdserve.learning.model import Model
 from tdserve.learning.rows import Rows
-from tdserve.learning.streams import Carry
+from tdserve.learning.streams import FRESH, Carry
 
 Raw = memoryview
 _ROW_TYPES = (np.float64, np.int32, np.int32)
@@ -40,7 +40,7 @@ class Batches(msgspec.Struct, array_like=True, tag=1):
 
 
 class Outcome(msgspec.Struct, array_like=True, tag=2):
-    """What lessons led to, where that is the shorter: the state, and each stream's name, new digests and carry."""
+    """What lessons led to, where that is the shorter: the state, and each one's stream, digests and carry."""
 
     steps: int
     state: dict[str, Raw]
@@ -66,11 +66,12 @@ def batches(lessons: Sequence[Lesson]) -> bytes:
 
 
 def outcome(model: Model, lessons: Sequence[Lesson]) -> bytes:
-    digests: dict[str, list[int]] = {}  # in the order of last use
+    """Every lesson is listed, since their order decides which streams are forgotten; a stream's carry only once."""
+    last = {lesson.stream: lesson for lesson in lessons}
+    streams = []
     for lesson in lessons:
-        digests[lesson.stream] = digests.pop(lesson.stream, [])
-        digests[lesson.stream] += lesson.digests
-    streams = [(stream, listed, _raw(astuple(model.carry(stream)))) for stream, listed in digests.items()]
+        carry = model.carry(lesson.stream) if lesson is last[lesson.stream] else FRESH
+        streams.append((lesson.stream, lesson.digests, _raw(astuple(carry))))
     return _encode(Outcome(model.steps, {name: array.data for name, array in model.state.items()}, streams))
 
 
