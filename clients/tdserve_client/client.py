@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput
 from tdserve_client.pool import Pool
 from tdserve_client.session import Session, settings_json
 from tdserve_client.transport.endpoint import JSON, Endpoint
@@ -87,5 +87,5 @@ def _path(name: str) -> str:
     """Checked here, since a name such as ".." or "a/b" would reach another route."""
     if not NAME.fullmatch(name):
         detail = "a session's name is 1 to 128 letters, digits, dots, dashes and underscores, led by a letter or digit"
-        raise TdserveError(422, "bad_name", detail, "name")
+        raise InvalidInput("bad_name", detail, "name")
     return f"/v1/sessions/{name}"

@@ -9,13 +9,18 @@ from numpy.typing import DTypeLike, NDArray
 
 
 class Reply(msgspec.Struct, omit_defaults=True, gc=False):
-    """The answer to a message. `value` and `td_error` are those of its last transition, before the update."""
+    """The answer to a message. Where a session lists its predictions, `value` and `td_error` have one for each.
+
+    Of transitions, they are the last one's, before its update. Of observations, `value` is the last row's, after
+    learning. `values` has every row's, if the message asked for each.
+    """
 
     applied: int
     steps: int
-    value: float | None = None
-    td_error: float | None = None
+    value: Any = None
+    td_error: Any = None
     duplicate: bool = False
+    values: Any = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, TdserveError
 
 Array = NDArray[Any]
 
@@ -90,7 +90,7 @@ class Layout:
 
 def invalid(field: str, problem: str, code: str) -> TdserveError:
     """The refusal that the server would give."""
-    return TdserveError(422, code, f"{field} {problem}", field)
+    return InvalidInput(code, f"{field} {problem}", field)
 
 
 def is_scipy(value: Any) -> bool:
@@ -153,4 +153,4 @@ def plain(value: Any) -> Any:
     """NumPy's arrays and scalars, and ranges, as lists and numbers that an encoder knows."""
     if isinstance(value, range) or hasattr(value, "tolist"):
         return np.asarray(value).tolist()
-    raise TdserveError(422, "wrong_type", f"a value of type {type(value).__name__} cannot be sent")
+    raise InvalidInput("wrong_type", f"a value of type {type(value).__name__} cannot be sent")

@@ -15,7 +15,7 @@ from tdserve_client.rows import FLOAT, INDEX, Layout, SparseRow, check_not_flags
 from tdserve_client.stream import Stream
 from tdserve_client.transport.channel import encode
 from tdserve_client.transport.endpoint import JSON, MSGPACK
-from tdserve_client.transport.retry import Unavailable
+from tdserve_client.transport.retry import Outage
 
 
 class Session:
@@ -180,7 +180,7 @@ class Session:
             nonlocal repeated
             try:
                 self._endpoint.try_once("DELETE", self._path, patience)
-            except Unavailable:
+            except Outage:
                 repeated = True
                 raise
             except TdserveError as error:

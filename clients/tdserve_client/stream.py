@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from tdserve_client.columns import cut, to_message
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import Conflict, TdserveError
 from tdserve_client.records import Record, Recorder
 from tdserve_client.results import Reply
 from tdserve_client.rows import Layout
@@ -83,7 +83,7 @@ class Stream:
             self._drain(wait=True)
         finally:
             with self._channel.lock:
-                self._error = self._error or TdserveError(409, "closed", "the stream is closed")
+                self._error = self._error or Conflict("closed", "the stream is closed")
                 self._channel.disconnect()
             self._thread.join()
             atexit.unregister(self.close)
@@ -116,7 +116,7 @@ class Stream:
                 self._error, self._error_is_new = error, True
             except BaseException as error:  # Ctrl-C, say: what was on its way is lost, so nothing may follow it
                 detail = f"the stream was interrupted by {error!r} after {self.learned:,} answered transitions"
-                self._error = TdserveError(409, "closed", detail)
+                self._error = Conflict("closed", detail)
                 self._error_is_new = threading.current_thread() is self._thread
                 raise
 

@@ -8,13 +8,15 @@ from typing import Any, Self
 import numpy as np
 from msgspec import UNSET
 
-from tdserve import snapshot
-from tdserve.learning import diagnostics, messages, reads
-from tdserve.learning.batch import Batch
-from tdserve.learning.jit import Floats
-from tdserve.learning.model import Model
-from tdserve.learning.plan import Plan
-from tdserve.learning.streams import DEFAULT_STREAM, check_stream_name
+from tdserve.formats import snapshot
+from tdserve.learning import diagnostics
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model import queries
+from tdserve.learning.model.model import Model
+from tdserve.learning.model.streams import DEFAULT_STREAM, check_stream_name
+from tdserve.learning.settings.resolved import ResolvedSettings
+from tdserve.wire import messages
+from tdserve_client.batch import Batch
 from tdserve_client.errors import TdserveError
 from tdserve_client.files import whole_file
 from tdserve_client.results import Reply, Weights
@@ -30,7 +32,7 @@ class Learner:
     """
 
     def __init__(self, **settings: Any) -> None:
-        plan = Plan(settings)
+        plan = ResolvedSettings(settings)
         plan.check_size()
         self._adopt(Model(plan))
 
@@ -71,18 +73,18 @@ class Learner:
         holder: messages.States[Any] = messages.States(phi, obs)
         rows = messages.from_state(holder, layout, several=several)
         with self._lock:
-            values = reads.predict(self._model, rows, layout.row_field + ("[{row}]" if several else ""), fresh)
+            values = queries.predict(self._model, rows, layout.row_field + ("[{row}]" if several else ""), fresh)
         return values if several else float(values[0])
 
     def weights(self, top: int | None = None, min_abs: float = 0.0) -> Weights:
         """The non-zero weights of at least `min_abs` in size: in index order, or the `top` largest, largest first."""
         with self._lock:
-            return reads.weights(self._model, top, min_abs)
+            return queries.weights(self._model, top, min_abs)
 
     def state(self) -> dict[str, Any]:
         """`steps`, `theta` and the algorithm's own arrays."""
         with self._lock:
-            return reads.state(self._model)
+            return queries.state(self._model)
 
     def describe(self) -> dict[str, Any]:
         """`config`, `steps`, `episodes`, `nonzero`, `status` and `diagnostics`."""
@@ -90,13 +92,13 @@ class Learner:
             model = self._model
             return {
                 "config": self.config,
-                **diagnostics.progress(model.state["stats"], model.steps, reads.nonzero(model)),
+                **diagnostics.progress(model.state["stats"], model.steps, queries.nonzero(model)),
             }
 
     def history(self) -> dict[str, Any]:
         """The learning curve, as `points`."""
         with self._lock:
-            return reads.history(self._model)
+            return queries.history(self._model)
 
     @property
     def steps(self) -> int:

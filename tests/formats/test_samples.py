@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tdserve import Learner, snapshot
+from tdserve import Learner
+from tdserve.formats import snapshot
 from tdserve.store import database
 from tests.servers import Server
 

@@ -13,7 +13,7 @@ from tdserve_client.errors import TdserveError
 from tdserve_client.results import Reply
 from tdserve_client.rows import plain, too_long
 from tdserve_client.transport.links import Link, SessionDeleted
-from tdserve_client.transport.retry import Retry, Unavailable
+from tdserve_client.transport.retry import Outage, Retry
 
 WINDOW_MESSAGES = 512  # the server recognises a resend of its last 1,024
 WINDOW_BYTES = 8 * 2**20
@@ -75,7 +75,7 @@ class Channel:
                         return
                 except SessionDeleted:
                     self._start_stream()
-                except Unavailable as failure:
+                except Outage as failure:
                     self.disconnect()
                     self._retry.pause_after(failure)
         except BaseException as error:
@@ -113,7 +113,7 @@ class Channel:
         if self._link is not None and not self._sent:
             try:
                 self._link.check()
-            except Unavailable:
+            except Outage:
                 self.disconnect()  # with nothing in flight, this is no failure
         if self._link is None:
             self._link = self._connect(self)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from tdserve_client.errors import TdserveError
-from tdserve_client.transport.retry import CONNECT_TIMEOUT, Absent, Retry, Silent, Unavailable, decode, http_refusal
+from tdserve_client.errors import Conflict, InvalidInput, TdserveError
+from tdserve_client.transport.retry import CONNECT_TIMEOUT, Absent, Outage, Retry, Silent, decode, http_refusal
 
 Result = TypeVar("Result")
 
@@ -23,7 +23,7 @@ class Endpoint:
         self.url = url.strip().rstrip("/")
         self.address = _parse(self.url)
         if token and not (token.isascii() and token.isprintable()):
-            raise TdserveError(422, "bad_token", "the token must be printable ASCII")
+            raise InvalidInput("bad_token", "the token must be printable ASCII")
         self.headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         self.retry_for = retry_for
         self.tls = ssl.create_default_context()
@@ -35,7 +35,7 @@ class Endpoint:
 
     def check_open(self) -> None:
         if self._http.is_closed:
-            raise TdserveError(409, "closed", "the client is closed")
+            raise Conflict("closed", "the client is closed")
 
     def request(self, method: str, path: str, **options: Any) -> Any:
         """The decoded answer to a request that is safe to repeat."""
@@ -47,7 +47,7 @@ class Endpoint:
         while True:
             try:
                 return attempt(retry.patience)
-            except Unavailable as failure:
+            except Outage as failure:
                 retry.pause_after(failure)
 
     def try_once(self, method: str, path: str, patience: float | None, **options: Any) -> Any:
@@ -56,7 +56,7 @@ class Endpoint:
         try:
             return decode(response.headers.get("Content-Type", ""), body) if body else None
         except msgspec.DecodeError:
-            raise TdserveError(502, "http_error", f"{self.url} does not answer like a tdserve server") from None
+            raise TdserveError("http_error", f"{self.url} does not answer like a tdserve server") from None
 
     @contextmanager
     def response(self, method: str, path: str, patience: float | None, **options: Any) -> Iterator[httpx.Response]:
@@ -73,14 +73,14 @@ class Endpoint:
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Absent(str(error)) from None
         except httpx.RequestError as error:
-            raise Unavailable(str(error) or "the connection was lost") from None
+            raise Outage(str(error) or "the connection was lost") from None
 
-    def explain_silence(self) -> Unavailable:
+    def explain_silence(self) -> Outage:
         """A request waits its turn behind a session's long work, but a health check does not."""
         with suppress(httpx.RequestError):
             if self._http.get("/healthz", timeout=HEALTH_TIMEOUT).is_success:
                 return Silent("no answer")
-        return Unavailable("no answer")
+        return Outage("no answer")
 
 
 def _parse(url: str) -> httpx.URL:
@@ -92,4 +92,4 @@ def _parse(url: str) -> httpx.URL:
             return address
     except (httpx.InvalidURL, UnicodeError):
         pass
-    raise TdserveError(422, "bad_url", "the server's URL must look like http://127.0.0.1:8000")
+    raise InvalidInput("bad_url", "the server's URL must look like http://127.0.0.1:8000")

@@ -15,10 +15,10 @@ from websockets.http11 import Response
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, TdserveError
 from tdserve_client.results import Reply
 from tdserve_client.transport.endpoint import MSGPACK, Endpoint
-from tdserve_client.transport.retry import CONNECT_TIMEOUT, Absent, Silent, Unavailable, http_refusal, refusal
+from tdserve_client.transport.retry import CONNECT_TIMEOUT, Absent, Outage, Silent, http_refusal, refusal
 
 SESSION_DELETED = 4404
 PING_AFTER = 0.5  # seconds of silence
@@ -142,7 +142,7 @@ class WebSocketLink:
             except TimeoutError:
                 raise endpoint.explain_silence() from None
         if self._protocol.handshake_exc is not None:
-            raise Unavailable(f"no WebSocket: {self._protocol.handshake_exc}")
+            raise Outage(f"no WebSocket: {self._protocol.handshake_exc}")
 
     def _transfer(self, timeout: float) -> bool:
         """Write and read what the socket allows. Return whether it allowed anything."""
@@ -201,7 +201,7 @@ class WebSocketLink:
         """A busy server answers a ping, unless it has stopped reading; a paused one never does."""
         silence = time.monotonic() - self._quiet_since
         if silence >= patience and self._pinged:
-            raise (Silent if self._has_spoken else Unavailable)("no answer")
+            raise (Silent if self._has_spoken else Outage)("no answer")
         if silence >= PING_AFTER and not self._pinged:
             self._quiet_since, self._pinged = time.monotonic() - PING_AFTER, True
             self._ping()
@@ -214,5 +214,5 @@ class WebSocketLink:
             raise SessionDeleted
         if close and close.code == CloseCode.MESSAGE_TOO_BIG:
             detail = "a message is over the server's --max-message: raise that, or lower the client's message_size"
-            raise TdserveError(413, "too_large", detail)
-        raise Unavailable(f"it closed the socket with {close}" if close else "the connection was lost")
+            raise InvalidInput("too_large", detail)
+        raise Outage(f"it closed the socket with {close}" if close else "the connection was lost")

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import TdserveError, Unavailable, from_dict
 
 FIRST_PATIENCE, LONGEST_PATIENCE = 2.0, 3600.0  # seconds of silence after which a connection is given up
 CONNECT_TIMEOUT = 3.0
@@ -18,18 +18,18 @@ OWN_DETAILS = {
 }
 
 
-class Unavailable(Exception):
+class Outage(Exception):
     """The server is away, or cannot store just now. Sending the same bytes again may work."""
 
 
-class Absent(Unavailable):
+class Absent(Outage):
     """No connection could be made."""
 
     def __str__(self) -> str:
         return f"{super().__str__()}; check the URL, or start a server with `tdserve serve`"
 
 
-class Silent(Unavailable):
+class Silent(Outage):
     """A server that showed signs of life gave no answer in time. It may be busy with long work, or it may be gone."""
 
 
@@ -47,7 +47,7 @@ class Retry:
         self._pause = FIRST_PAUSE
         self._deadline: float | None = None
 
-    def pause_after(self, failure: Unavailable) -> None:
+    def pause_after(self, failure: Outage) -> None:
         """Wait until it is time for the next try, or raise if there is to be none."""
         now = time.monotonic()
         if self._deadline is None or isinstance(failure, Silent):
@@ -55,18 +55,18 @@ class Retry:
         if isinstance(failure, Silent):
             self.patience = min(2 * self.patience, LONGEST_PATIENCE)  # so that long work gets its time in the end
         elif now >= self._deadline:
-            raise TdserveError(503, "unavailable", f"the server at {self._url} is unavailable: {failure}") from None
+            raise Unavailable("unavailable", f"the server at {self._url} is unavailable: {failure}") from None
         else:
             time.sleep(min(self._pause * random.uniform(0.5, 1), self._deadline - now))
             self._pause = min(2 * self._pause, LONGEST_PAUSE)
 
 
 def refusal(fields: dict[str, Any]) -> TdserveError:
-    """The error that a reply holds. One that asks for a resend is raised as `Unavailable` instead."""
+    """The error that a reply holds. One that asks for a resend is raised as `Outage` instead."""
     if fields["status"] in (502, 503, 504):
-        raise Unavailable(fields["detail"])
+        raise Outage(fields["detail"])
     detail = OWN_DETAILS.get(fields["code"], fields["detail"])
-    return TdserveError(fields["status"], fields["code"], detail, fields.get("field"), fields.get("expected"))
+    return from_dict({**fields, "detail": detail})
 
 
 def http_refusal(status: int, content_type: str, body: bytes) -> TdserveError:

@@ -44,10 +44,10 @@ class Gate:
                 origin = value.decode("latin-1").lower()
         # Without a token, a page could reach the server by pointing its own name at it. A browser always sends Host.
         if self._token is None and host is not None and not self._answers_to(host):
-            raise TdserveError(403, "forbidden", "the server does not answer to this Host name; see --allow-host")
+            raise TdserveError("forbidden", "the server does not answer to this Host name; see --allow-host")
         listed = origin is not None and (origin in self._origins or "*" in self._origins)
         if origin is not None and not listed and origin.partition("://")[2] != (host or b" ").decode("latin-1").lower():
-            raise TdserveError(403, "forbidden", "requests from pages of this Origin are refused; see --allow-origin")
+            raise TdserveError("forbidden", "requests from pages of this Origin are refused; see --allow-origin")
         return listed
 
     def check_token(self, scope: Scope) -> None:
@@ -56,7 +56,7 @@ class Gate:
         authorization = dict(scope["headers"]).get(b"authorization", b"")
         if not self._is_authorized(scope, authorization):
             detail = "the token is wrong" if authorization else "send the server's token as Authorization: Bearer TOKEN"
-            raise TdserveError(401, "unauthorized", detail)
+            raise TdserveError("unauthorized", detail)
 
     def _is_allowed_host(self, host: bytes) -> bool:
         name = _host_name(host.decode("latin-1"))

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
-from tdserve.api import exchange, routes, schema
+from tdserve.api import bodies, routes, schema
 from tdserve.api.access import Gate
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
@@ -22,7 +22,7 @@ from tdserve.api.protocols import CYCLE
 from tdserve.api.transitions import Transitions
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.session import as_refusal
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, NotFound, TdserveError, Unavailable
 
 DASHBOARD = Path(__file__).parent / "dashboard"
 SESSIONS = "/v1/sessions/"
@@ -52,7 +52,7 @@ class App:
             self._gate.check_token(scope)
             if scope["type"] == "websocket":
                 if route != "stream":
-                    raise TdserveError(404, "not_found", "the WebSocket is at /v1/sessions/NAME/stream")
+                    raise NotFound("not_found", "the WebSocket is at /v1/sessions/NAME/stream")
                 await self._transitions.stream(name, scope, receive, send)
             elif route == "transitions" and scope["method"] == "POST":
                 await self._transitions.post(name, scope, receive, send)
@@ -65,12 +65,12 @@ class App:
             await _send_refusal(scope, send, refusal)
         except asyncio.CancelledError:  # which only shutdown does, when the time for draining is up
             with suppress(RuntimeError, OSError, TimeoutError):  # the response may have begun, or the peer be stalled
-                stopping = TdserveError(503, "unavailable", "the server is stopping; send the request again")
+                stopping = Unavailable("unavailable", "the server is stopping; send the request again")
                 await asyncio.wait_for(_send_refusal(scope, send, stopping), 0.1)
 
 
 async def _send_refusal(scope: Scope, send: Send, refusal: TdserveError) -> None:
-    await exchange.respond(send, refusal.status, refusal, prefix="websocket." if scope["type"] == "websocket" else "")
+    await bodies.respond(send, refusal.status, refusal, prefix="websocket." if scope["type"] == "websocket" else "")
 
 
 def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAPI:
@@ -110,14 +110,18 @@ def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         field = str(first["loc"][-1])
-        error = TdserveError(422, "bad_parameter", f"{field} {first['msg'].removeprefix('Input ')}", field)
+        error = InvalidInput("bad_parameter", f"{field} {first['msg'].removeprefix('Input ')}", field)
     elif isinstance(error, HTTPException):
         headers, wrong_method = error.headers, error.status_code == 405
         cause = f"this route does not take {request.method}" if wrong_method else "there is no such route"
         if wrong_method and request.method == "POST" and request.scope["path"].count("/") == 3:
             cause += " (PUT creates a session)"
-        error = TdserveError(error.status_code, "bad_method" if wrong_method else "not_found", f"{cause}; see /docs")
+        error = (
+            TdserveError("bad_method", f"{cause}; see /docs")
+            if wrong_method
+            else NotFound("not_found", f"{cause}; see /docs")
+        )
     refusal = error if isinstance(error, TdserveError) else as_refusal(error)
     assert isinstance(refusal, TdserveError)
-    binary, _ = exchange.describe_body(request.scope)
-    return Response(exchange.ENCODERS[binary](refusal), refusal.status, headers, exchange.MEDIA_TYPES[binary].decode())
+    binary, _ = bodies.describe_body(request.scope)
+    return Response(bodies.ENCODERS[binary](refusal), refusal.status, headers, bodies.MEDIA_TYPES[binary].decode())

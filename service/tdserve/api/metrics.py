@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tdserve.learning import diagnostics
+from tdserve.sessions.commit_group import Answer
 from tdserve.sessions.directory import Directory
-from tdserve.sessions.sitting import Answer
 from tdserve_client.errors import TdserveError
 
 NAMED_SESSIONS = 20  # only so many, those with the most steps, have series of their own

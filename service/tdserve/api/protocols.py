@@ -13,8 +13,8 @@ from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 
-from tdserve.api.exchange import ENCODERS, MEDIA_TYPES
-from tdserve.sessions.sitting import Body
+from tdserve.api.bodies import ENCODERS, MEDIA_TYPES
+from tdserve.sessions.commit_group import Body
 
 FRAMES = "tdserve.frames"  # the ASGI extension under which a handler finds its FrameSocket
 CYCLE = "tdserve.cycle"  # and the one that `reply_at_once` needs. Middleware that adds headers must remove it

@@ -11,17 +11,18 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from msgspec import UNSET
 
-from tdserve import snapshot
-from tdserve.api import decoding, exchange, schema
-from tdserve.learning import messages, reads
+from tdserve.api import bodies, schema
+from tdserve.formats import snapshot
 from tdserve.learning.algorithms.registry import catalogue
-from tdserve.learning.model import Model
-from tdserve.learning.plan import Plan
-from tdserve.learning.settings import parse_changes
+from tdserve.learning.model import queries
+from tdserve.learning.model.model import Model
+from tdserve.learning.settings.fields import parse_changes
+from tdserve.learning.settings.resolved import ResolvedSettings
 from tdserve.sessions import workers
 from tdserve.sessions.directory import NAME_PATTERN, Directory
 from tdserve.sessions.session import Session
-from tdserve_client.errors import TdserveError
+from tdserve.wire import decoding, messages
+from tdserve_client.errors import TdserveError, Unavailable
 
 T = TypeVar("T")
 router = APIRouter(prefix="/v1", responses=schema.REFUSALS)
@@ -50,7 +51,7 @@ async def list_sessions(
 @router.put("/sessions/{name}", status_code=201, openapi_extra=schema.SETTINGS, responses=schema.JOINED)
 async def create_session(request: Request, name: Name) -> Response:
     """Create a session. With the settings that it was created with, join it (200); with others, 409."""
-    session, (plan, binary) = _session(request, name), await _settings(request, Plan)
+    session, (plan, binary) = _session(request, name), await _settings(request, ResolvedSettings)
     created, description = await session.create(plan)
     return _reply(description, binary, 201 if created else 200)
 
@@ -92,7 +93,7 @@ async def read_weights(
     """The non-zero weights, in index order."""
 
     def view(model: Model) -> dict[str, Any]:
-        weights = reads.weights(model, top, min_abs)
+        weights = queries.weights(model, top, min_abs)
         shown: dict[str, Any] = {"steps": weights.steps, "features": weights.features, "nonzero": weights.nonzero}
         shown |= {"theta": weights.to_dense()} if dense else {"indices": weights.indices, "values": weights.values}
         if weights.names is not None:
@@ -105,13 +106,13 @@ async def read_weights(
 @router.get("/sessions/{name}/state")
 async def read_state(request: Request, name: Name) -> Response:
     """`theta` and the algorithm's own arrays, in the papers' names and signs."""
-    return await _read(request, name, reads.state, lambda m: m.solve_work() + ENCODING_WORK * m.plan.state_bytes / 8)
+    return await _read(request, name, queries.state, lambda m: m.solve_work() + ENCODING_WORK * m.plan.state_bytes / 8)
 
 
 @router.get("/sessions/{name}/history")
 async def read_history(request: Request, name: Name) -> Response:
     """The learning curve, in at most 128 points."""
-    return await _read(request, name, reads.history, lambda _: 0)
+    return await _read(request, name, queries.history, lambda _: 0)
 
 
 @router.post("/sessions/{name}/predict", openapi_extra=schema.QUERY)
@@ -125,7 +126,7 @@ async def predict(
         most = request.app.state.options.max_listed_values
         query = await workers.decode(len(body) > workers.LONG_BODY, decoding.decode_query, most, body, binary)
         most_rows = 1 if query.columns is UNSET else len(body) / 2
-        work = partial(reads.predicting_work, rows=most_rows, entries=len(body), fresh=fresh)
+        work = partial(queries.predicting_work, rows=most_rows, entries=len(body), fresh=fresh)
         return await _read(request, name, partial(_predictions, query, fresh), work, binary)
 
 
@@ -133,15 +134,15 @@ def _predictions(query: decoding.Query[Any], fresh: bool, model: Model) -> dict[
     layout = model.plan.layout
     if query.columns is UNSET:
         rows = messages.from_state(query, layout, several=False)
-        return {"value": reads.predict(model, rows, layout.row_field, fresh).item()}
+        return {"value": queries.predict(model, rows, layout.row_field, fresh).item()}
     rows = messages.from_state(query.columns, layout, several=True, prefix="columns.")
-    return {"values": reads.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
+    return {"values": queries.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
 
 
 @router.get("/sessions/{name}/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)
 async def export_snapshot(request: Request, name: Name) -> Response:
     """The whole session as an .npz file."""
-    file = SpooledTemporaryFile(exchange.LARGE_BODY)  # noqa: SIM115  It goes with the response, however that ends.
+    file = SpooledTemporaryFile(bodies.LARGE_BODY)  # noqa: SIM115  It goes with the response, however that ends.
 
     def write(model: Model) -> None:
         with _using_scratch_file():
@@ -161,11 +162,11 @@ async def export_snapshot(request: Request, name: Name) -> Response:
 async def import_snapshot(request: Request, name: Name, replace: bool = False) -> Response:
     """Create a session from a snapshot; over an existing one only with `replace`."""
     session, limit = _session(request, name), request.app.state.options.max_memory
-    too_large = TdserveError(507, "out_of_memory", "the snapshot is larger than --max-memory")
-    if (exchange.describe_body(request.scope)[1] or 0) > limit:
+    too_large = TdserveError("out_of_memory", "the snapshot is larger than --max-memory")
+    if (bodies.describe_body(request.scope)[1] or 0) > limit:
         raise too_large
-    with _using_scratch_file(), SpooledTemporaryFile(exchange.LARGE_BODY) as file:
-        async for chunk in exchange.chunks(request.receive, limit, too_large):
+    with _using_scratch_file(), SpooledTemporaryFile(bodies.LARGE_BODY) as file:
+        async for chunk in bodies.chunks(request.receive, limit, too_large):
             file.write(chunk)
         opened = await workers.decode(True, snapshot.Snapshot, file, limit)
         return _reply(await session.restore(opened.plan, opened.nbytes, opened.load, replace), status=201)
@@ -176,7 +177,7 @@ def _using_scratch_file() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TdserveError(503, "unavailable", f"a large snapshot needs a temporary file: {error.strerror}") from None
+        raise Unavailable("unavailable", f"a large snapshot needs a temporary file: {error.strerror}") from None
 
 
 def _session(request: Request, name: str) -> Session:
@@ -187,7 +188,7 @@ def _session(request: Request, name: str) -> Session:
 @asynccontextmanager
 async def _body(request: Request) -> AsyncIterator[tuple[bytes, bool]]:
     """The body, and whether it is MessagePack."""
-    upload = exchange.Upload(request.scope, request.receive, request.app.state.options)
+    upload = bodies.Upload(request.scope, request.receive, request.app.state.options)
     async with upload as body:
         yield body, upload.binary
 
@@ -205,4 +206,4 @@ async def _read(
 
 
 def _reply(content: Any, binary: bool = False, status: int = 200) -> Response:
-    return Response(exchange.ENCODERS[binary](content), status, media_type=exchange.MEDIA_TYPES[binary].decode())
+    return Response(bodies.ENCODERS[binary](content), status, media_type=bodies.MEDIA_TYPES[binary].decode())

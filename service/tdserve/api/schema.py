@@ -12,8 +12,8 @@ from fastapi.openapi.models import Example
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from tdserve.api.decoding import JsonMessage, Query
-from tdserve.learning.settings import Changes, Settings
+from tdserve.learning.settings.fields import Changes, Settings
+from tdserve.wire.decoding import JsonMessage, Query
 from tdserve_client.results import Reply
 
 _REFERENCE = "#/components/schemas/{name}"

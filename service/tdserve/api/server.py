@@ -14,12 +14,12 @@ from tdserve.api.access import is_loopback
 from tdserve.api.app import App
 from tdserve.api.options import Options
 from tdserve.api.protocols import FrameSocket, QuickReplies
-from tdserve.learning import jit
+from tdserve.learning.kernels import jit
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.limits import Limits
 from tdserve.store.database import UnusableStoreError
 from tdserve.store.store import open_store
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import TdserveError, Unavailable
 
 log = logging.getLogger("tdserve")
 
@@ -69,14 +69,14 @@ class _Server(uvicorn.Server):
 def run(options: Options) -> None:
     if not (options.token or options.no_auth or is_loopback(options.host)):
         detail = f"anyone who can reach {options.host} could use the server; set TDSERVE_TOKEN, or pass --no-auth"
-        raise TdserveError(400, "unsafe", detail)
+        raise TdserveError("unsafe", detail)
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     log.setLevel(options.log_level.upper())
     listener = _bind(options.host, options.port)
     try:
         store = open_store(options.store, options.sync_always)
     except UnusableStoreError as error:
-        raise TdserveError(503, "unavailable", str(error)) from None
+        raise Unavailable("unavailable", str(error)) from None
     signal.signal(signal.SIGTERM, lambda *_: _exit())  # until uvicorn takes over; a container's first process needs it
     log.info("loading the kernels (the very first start compiles them, in about 15 s)")
     jit.compile_all()

@@ -4,15 +4,15 @@ from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
-from tdserve.api import exchange
+from tdserve.api import bodies as http
 from tdserve.api.access import BEARER
-from tdserve.api.decoding import decode_message
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.protocols import FRAMES, FrameSocket, reply_at_once
+from tdserve.sessions.commit_group import Answer, Body
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.session import Session
-from tdserve.sessions.sitting import Answer, Body
+from tdserve.wire.decoding import decode_message
 from tdserve_client.errors import TdserveError
 
 DELETED, TOO_LARGE = 4404, 1009  # close codes
@@ -24,7 +24,7 @@ class Transitions:
         self._decode = partial(decode_message, options.max_listed_values)
 
     async def post(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
-        upload = exchange.Upload(scope, receive, self._options)
+        upload = http.Upload(scope, receive, self._options)
         answer: Answer
         try:
             session = self._directory[name]
@@ -34,9 +34,9 @@ class Transitions:
             answer = refusal
         self._metrics.count((answer,))
         if isinstance(answer, TdserveError):
-            await exchange.respond(send, answer.status, answer, upload.binary)
+            await http.respond(send, answer.status, answer, upload.binary)
         elif not reply_at_once(scope, answer, upload.binary):
-            await exchange.respond(send, 200, answer, upload.binary)
+            await http.respond(send, 200, answer, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
@@ -74,5 +74,5 @@ class Transitions:
         for position, (body, binary) in enumerate(bodies):
             if len(body) > self._options.message_limit(binary):
                 del bodies[position:]
-                return exchange.too_large(self._options, binary)
+                return http.too_large(self._options, binary)
         return None

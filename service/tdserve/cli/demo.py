@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tdserve.cli.simulate import DEFAULT_STEPS, feed
 from tdserve.cli.terminal import interrupt_on_termination, progress_bar
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import TdserveError, Unavailable
 
 if TYPE_CHECKING:
     from tdserve_client import Client
@@ -72,7 +72,7 @@ def throw_away_server() -> Iterator["Client"]:
                 if not _wait_until_ready(client, server):
                     log.seek(0)
                     cause = log.read().strip().rpartition("\n")[2] or f"exit status {server.returncode}"
-                    raise TdserveError(503, "unavailable", f"the demo's server did not start: {cause}")
+                    raise Unavailable("unavailable", f"the demo's server did not start: {cause}")
                 yield client
         finally:
             server.kill()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tdserve.cli.terminal import interrupt_on_termination, print_table, progress_bar
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tdserve.experiments.findings import Findings
@@ -23,7 +23,7 @@ def reproduce(
 ) -> None:
     """Run the two papers' experiments, and say which claims hold."""
     if find_spec("matplotlib") is None:
-        raise TdserveError(422, "missing_extra", "reproduce needs matplotlib; install it with: pip install matplotlib")
+        raise InvalidInput("missing_extra", "reproduce needs matplotlib; install it with: pip install matplotlib")
     interrupt_on_termination()
     out.mkdir(parents=True, exist_ok=True)
     # Earlier results are replaced only once all the new ones are whole.
@@ -36,7 +36,7 @@ def reproduce(
 
 def _write_results(folder: Path, seeds: int) -> None:
     from tdserve.experiments import EXPERIMENTS, pictures, report
-    from tdserve.learning.jit import compile_all
+    from tdserve.learning.kernels.jit import compile_all
 
     with progress_bar() as progress:
         progress.add_task("Compiling", total=None, note="")

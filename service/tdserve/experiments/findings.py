@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from tdserve.experiments.runs import Curves
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 
 BAND_PERCENTILES = 10, 90
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from tdserve.learner import Learner
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve_client.errors import TdserveError
 from tdserve_client.simulators import Columns, Simulator
 

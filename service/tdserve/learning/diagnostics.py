@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from tdserve.learning.batch import BATCH, REWARD, RHO, TRUNCATED, Batch, discount, ends_episode
-from tdserve.learning.jit import INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, Floats, Ints, inlined, kernel
-from tdserve.learning.rows import Rows, fill, row_dot
-from tdserve.learning.streams import RETURNS
+from tdserve.learning.kernels.jit import INT, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, Floats, Ints, inlined, kernel
+from tdserve.learning.kernels.outcomes import BATCH, discount, ends_episode
+from tdserve.learning.kernels.rows import fill, row_dot
+from tdserve.learning.model.streams import RETURNS
+from tdserve_client.batch import REWARD, RHO, TRUNCATED, Batch, Rows
 
 BLOCK = 256  # transitions between judgements of convergence
 SAMPLE_EVERY = 13  # after the first blocks, one row in so many is also valued by earlier weights

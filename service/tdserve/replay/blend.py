@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay.features import Flags
 from tdserve.replay.series import Average, DecayingSum, Previous
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay import times
 from tdserve.replay.layout import find_column
 from tdserve.replay.numbers import is_missing, read_numbers, readings

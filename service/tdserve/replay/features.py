@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay.log import Chunk
 from tdserve.replay.series import Hold, Signals
 from tdserve.replay.times import DAY

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tdserve.learner import Learner
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay.blend import Blend
 from tdserve.replay.features import Features, Rows, joined
 from tdserve.replay.log import Chunk

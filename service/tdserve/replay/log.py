@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay.clock import Clock
 from tdserve.replay.layout import find_column
 from tdserve.replay.numbers import ColumnReader, is_missing, readings

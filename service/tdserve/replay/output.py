@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay.problems import refusal
 
 PREDICTIONS_HEADER = b"row,value,prediction\n"

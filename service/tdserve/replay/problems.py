@@ -1,13 +1,13 @@
 """What replay tells the user about a log: refusals, and notes on what it worked around."""
 
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, TdserveError
 
 LONGEST_QUOTE = 40
 LONGEST_LIST = 12
 
 
 def refusal(detail: str, line: int | None = None) -> TdserveError:
-    return TdserveError(422, "bad_log", detail if line is None else f"line {line}: {detail}")
+    return InvalidInput("bad_log", detail if line is None else f"line {line}: {detail}")
 
 
 def quoted(text: str) -> str:

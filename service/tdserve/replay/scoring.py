@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 from tdserve.replay.features import TARGET_DECAYS
 from tdserve.replay.forecaster import Forecasts
 from tdserve.replay.series import DecayingSum, Previous

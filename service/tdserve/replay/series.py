@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.signal import lfilter
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 
 
 class DecayingSum:

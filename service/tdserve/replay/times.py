@@ -10,7 +10,7 @@ from math import nan
 import numpy as np
 from dateutil import parser
 
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 
 DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)

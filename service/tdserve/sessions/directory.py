@@ -15,7 +15,7 @@ from tdserve.sessions.stored import Progress
 from tdserve.sessions.workers import HOLD_SECONDS
 from tdserve.store.database import StoreError
 from tdserve.store.store import Store
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, TdserveError
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 SWEEP_SECONDS = 2.0
@@ -36,7 +36,7 @@ class Directory:
                 detail = (
                     "a session's name is 1 to 128 letters, digits, '.', '_' or '-', starting with a letter or digit"
                 )
-                raise TdserveError(422, "bad_name", detail, "name")
+                raise InvalidInput("bad_name", detail, "name")
             session = self._in_use[name] = Session(name, self)
         return session
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-from tdserve.sessions.sitting import Answer, Body, Decoder
+from tdserve.sessions.commit_group import Answer, Body, Decoder
 
 SITTING_BYTES = 2**20  # of messages, past which the rest wait for the next sitting
 Learn = Callable[[Sequence[Body], Decoder, int | None], Awaitable[Sequence[Answer]]]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tdserve.learning.settings import MAX_FEATURES, MAX_MATRIX_FEATURES
+from tdserve.learning.settings.fields import MAX_FEATURES, MAX_MATRIX_FEATURES
 from tdserve_client.errors import TdserveError
 
 
@@ -25,7 +25,7 @@ class Limits:
                 f"this needs {_size(extra)} more memory, and sessions hold {_size(self.used)} of the"
                 f" {_size(self.max_memory)} that --max-memory allows; delete some, or raise it"
             )
-            raise TdserveError(507, "out_of_memory", detail)
+            raise TdserveError("out_of_memory", detail)
         self.settle(name, nbytes)
 
     def settle(self, name: str, nbytes: int) -> None:

@@ -9,15 +9,15 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tdserve.learning.model import Model, reserved_bytes
-from tdserve.learning.plan import Plan
+from tdserve.learning.model.model import Model, reserved_bytes
+from tdserve.learning.settings.resolved import ResolvedSettings
+from tdserve.sessions.commit_group import Answer, Body, CommitGroup, Decoder
 from tdserve.sessions.inbox import Inbox
-from tdserve.sessions.sitting import Answer, Body, Decoder, Sitting
 from tdserve.sessions.stored import Stored
 from tdserve.sessions.workers import compute
 from tdserve.store.database import StoreError
 from tdserve.store.tables import Lease, StaleError
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import Conflict, NotFound, TdserveError, Unavailable
 
 if TYPE_CHECKING:
     from tdserve.sessions.directory import Directory
@@ -72,7 +72,7 @@ class Session:
 
         return await self._take_turn(action)
 
-    async def create(self, plan: Plan) -> tuple[bool, dict[str, Any]]:
+    async def create(self, plan: ResolvedSettings) -> tuple[bool, dict[str, Any]]:
         """Create the session, or join it if it was created with these settings. Say which, and describe it."""
 
         async def action() -> tuple[bool, dict[str, Any]]:
@@ -84,17 +84,19 @@ class Session:
                 detail = (
                     f"the session exists with other settings ({', '.join(differences)}); delete it, or use another name"
                 )
-                raise TdserveError(409, "conflict", detail, differences[0])
+                raise Conflict("conflict", detail, differences[0])
             return False, await self._description(stored)
 
         plan.check_size(self._limits.max_features, self._limits.max_matrix_features)
         return await self._take_turn(action)
 
-    async def restore(self, plan: Plan, nbytes: int, load: Callable[[], Model], replace: bool) -> dict[str, Any]:
+    async def restore(
+        self, plan: ResolvedSettings, nbytes: int, load: Callable[[], Model], replace: bool
+    ) -> dict[str, Any]:
         async def action() -> dict[str, Any]:
             lease = await self._lease()
             if lease and not replace:
-                raise TdserveError(409, "exists", "the session exists; add ?replace=true to overwrite it")
+                raise Conflict("exists", "the session exists; add ?replace=true to overwrite it")
             return await self._install(lease, nbytes, load)
 
         plan.check_size(self._limits.max_features, self._limits.max_matrix_features)
@@ -151,8 +153,8 @@ class Session:
     async def _learn(self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None) -> list[Answer]:
         stored = self.stored or await self._current()
         if meant_for not in (None, self.id):
-            raise TdserveError(404, "not_found", "the session was deleted")
-        sitting = Sitting(self.name, stored.model, self._limits)
+            raise NotFound("not_found", "the session was deleted")
+        sitting = CommitGroup(self.name, stored.model, self._limits)
         await sitting.run(bodies, decode)
         if sitting.lessons:
             steps = stored.progress.steps
@@ -178,7 +180,7 @@ class Session:
                     if self.stored:
                         self._limits.settle(self.name, self.stored.model.nbytes)
                 await asyncio.sleep(random.uniform(0, 0.005 * attempt**2))
-        raise TdserveError(503, "unavailable", "another node keeps taking this session; send the request again")
+        raise Unavailable("unavailable", "another node keeps taking this session; send the request again")
 
     async def _lease(self) -> Lease | None:
         """Hold the session, if it exists, without loading it."""
@@ -245,15 +247,15 @@ class Session:
         self.id = stored_id
 
     def _not_found(self) -> TdserveError:
-        return TdserveError(404, "not_found", f"there is no session named {self.name}; create it first")
+        return NotFound("not_found", f"there is no session named {self.name}; create it first")
 
 
 def as_refusal(failure: BaseException) -> BaseException:
     if isinstance(failure, StoreError):
-        return TdserveError(503, "unavailable", f"the store cannot be used: {failure}")
+        return Unavailable("unavailable", f"the store cannot be used: {failure}")
     if isinstance(failure, MemoryError):
-        return TdserveError(507, "out_of_memory", "the server has run out of memory; nothing was changed")
+        return TdserveError("out_of_memory", "the server has run out of memory; nothing was changed")
     if isinstance(failure, Exception):
         log.error("a request failed unexpectedly", exc_info=failure)
-        return TdserveError(500, "internal", "the server failed; its log has the cause")
+        return TdserveError("internal", "the server failed; its log has the cause")
     return failure

@@ -7,8 +7,9 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from tdserve.learning import diagnostics, reads
-from tdserve.learning.model import Model
+from tdserve.learning import diagnostics
+from tdserve.learning.model import queries
+from tdserve.learning.model.model import Model
 from tdserve.sessions.workers import compute, on_thread
 from tdserve.store import records
 from tdserve.store.database import StoreError
@@ -63,7 +64,7 @@ class Stored:
     def describe(self) -> dict[str, Any]:
         return {"config": self.config, **self.progress.to_dict()}
 
-    async def append(self, lessons: Sequence[records.Lesson], seconds: float) -> None:
+    async def append(self, lessons: Sequence[records.LearnedBatch], seconds: float) -> None:
         """Store what was just learned, which took so long."""
         store, model = self._store, self.model
         if store.durable:
@@ -99,7 +100,7 @@ class Stored:
     async def _count(self) -> None:
         model = self.model
         if self._counted_steps != model.steps:
-            self._nonzero = await compute(100 * model.plan.features, reads.nonzero, model)
+            self._nonzero = await compute(100 * model.plan.features, queries.nonzero, model)
             self._counted_steps, self._counted_at = model.steps, time.monotonic()
 
     async def _for_listings(self) -> bytes:

@@ -6,21 +6,19 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from tdserve.learning import image
-from tdserve.learning.batch import OUTCOME_FIELDS, Batch
-from tdserve.learning.model import Model
-from tdserve.learning.rows import Rows
-from tdserve.learning.streams import FRESH, Carry
+from tdserve.formats import serialization
+from tdserve.learning.model.model import Model
+from tdserve.learning.model.streams import FRESH, Carry
+from tdserve_client.batch import OUTCOME_FIELDS, Batch, Rows
 
 Raw = memoryview
 _ROW_TYPES = (np.float64, np.int32, np.int32)
 _CARRY_TYPES = (np.float64, np.int32, np.float64)
 
 
-class Lesson(msgspec.Struct):
+class LearnedBatch(msgspec.Struct):
     """A batch that was learned."""
 
     stream: str
@@ -29,7 +27,7 @@ class Lesson(msgspec.Struct):
 
 
 class Checkpoint(msgspec.Struct, array_like=True, tag=0):
-    header: image.Header
+    header: serialization.Header
     arrays: dict[str, Raw]
 
 
@@ -53,11 +51,11 @@ _decode_entry = msgspec.msgpack.Decoder(Batches | Outcome).decode
 
 
 def checkpoint(model: Model) -> bytes:
-    header, arrays = image.take(model)
+    header, arrays = serialization.take(model)
     return _encode(Checkpoint(header, {name: array.data for name, array in arrays.items()}))
 
 
-def batches(lessons: Sequence[Lesson]) -> bytes:
+def batches(lessons: Sequence[LearnedBatch]) -> bytes:
     listed = []
     for lesson in lessons:
         batch = lesson.batch
@@ -65,23 +63,23 @@ def batches(lessons: Sequence[Lesson]) -> bytes:
     return _encode(Batches(listed))
 
 
-def outcome(model: Model, lessons: Sequence[Lesson]) -> bytes:
+def outcome(model: Model, lessons: Sequence[LearnedBatch]) -> bytes:
     """Every lesson is listed, since their order decides which streams are forgotten; a stream's carry only once."""
     last = {lesson.stream: lesson for lesson in lessons}
     streams = []
     for lesson in lessons:
         carry = model.carry(lesson.stream) if lesson is last[lesson.stream] else FRESH
-        streams.append((lesson.stream, lesson.digests, _raw(astuple(carry))))
+        streams.append((lesson.stream, lesson.digests, _raw(carry)))
     return _encode(Outcome(model.steps, {name: array.data for name, array in model.state.items()}, streams))
 
 
 def replay(records: Sequence[bytearray]) -> Model:
     first = _decode_checkpoint(records[0])
-    model = image.rebuild(first.header, image.plan_of(first.header), partial(_fill, first.arrays))
+    model = serialization.rebuild(first.header, serialization.plan_of(first.header), partial(_fill, first.arrays))
     for record in records[1:]:
         entry = _decode_entry(record)
         if isinstance(entry, Outcome):
-            model.restore(image.read_state(model.plan, partial(_fill, entry.state)), entry.steps)
+            model.restore(serialization.read_state(model.plan, partial(_fill, entry.state)), entry.steps)
             for stream, digests, carry in entry.streams:
                 model.streams.advance(stream, Carry(*map(np.copy, _arrays(carry, _CARRY_TYPES))), digests)
             continue

@@ -1,24 +1,31 @@
-"""What every algorithm provides, and the step-size schedule that most of them use."""
+"""What an algorithm is: `start`, `update` and `weights`, over a state that is passed in."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve.learning.batch import Batch
-from tdserve.learning.jit import Floats, Ints, inlined
-from tdserve.learning.settings import Schedule, Settings
-from tdserve.learning.streams import Carry
+from tdserve.learning.kernels.jit import Floats, Ints
+from tdserve.learning.model.arrays import ArraySpec, State, for_rewards
+from tdserve.learning.settings.fields import Settings
+from tdserve_client.batch import Batch, Rows
 
-State = dict[str, Floats]  # all that an algorithm has learned. No value in it can lead a kernel out of bounds
-VALUE, TD_ERROR = range(2)  # the columns of `predictions`
+VALUE, TD_ERROR = range(2)  # reward j's columns of `predictions` are 2 j + VALUE and 2 j + TD_ERROR
 
 
 class NotFiniteError(Exception):
     """An update met or made a number that is not finite. The state is spoilt."""
+
+
+class Carry(NamedTuple):
+    """What passes from one of a stream's transitions to the next. A new stream's is zeros and no trace."""
+
+    scalars: Floats
+    trace_indices: Ints
+    trace_values: Floats
 
 
 @dataclass(frozen=True)
@@ -30,60 +37,74 @@ class Task:
     theta0: Floats  # empty for zeros
     made_automatic: bool  # whether the steps were changed to automatic ones
     unit_scale: Callable[[], NDArray[np.bool_]] | None  # marks the features known to lie within [-1, 1]
+    rewards: int = 1  # more only where the method `shares_rewards`
+
+
+class Solution(NamedTuple):
+    """The weights for all the transitions so far. It stays as it is when the state moves on."""
+
+    theta: Floats  # rewards x features
+    stderr: Callable[[Rows], Floats] | None = None  # rows x rewards; infinity for a row unlike anything seen
 
 
 class Algorithm(ABC):
-    """An update rule with its settings. It holds no state of its own: that is passed in, as named arrays."""
+    """An update rule with its settings. It holds no state of its own.
 
-    checks_dense_input = False  # whether `learn` raises NotFiniteError on dense numbers that Batch.check would refuse
+    What it learns depends only on the transitions and their order: not on how they are split, nor on reads.
+    """
+
+    arrays: dict[str, ArraySpec]  # of its state
+    carry_scalars = 4
+    workspace_bytes = 0  # the most that an update or a solve allocates for a while
+    checks_dense_input = False  # whether `update` raises NotFiniteError on any dense number that is not allowed
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.features = task.features
 
     @abstractmethod
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The arrays of the state."""
-
-    @abstractmethod
     def start(self, state: State) -> None:
         """Turn arrays of zeros into the state before any transition."""
 
     @abstractmethod
-    def learn(self, state: State, batch: Batch, steps: int, carry: Carry, predictions: Floats) -> Carry:
-        """Apply a batch that crosses no upkeep, and write each row's VALUE and TD_ERROR.
+    def update(self, state: State, batch: Batch, steps: int, carry: Carry, predictions: Floats) -> Carry:
+        """Learn from transitions of one stream, and write each one's VALUE and TD_ERROR from just before its update.
 
-        `carry.scalars` is changed in place; the trace is returned anew.
+        `batch.rewards` has a column for each reward. `carry.scalars` is changed in place; the trace is returned anew.
         """
 
     @abstractmethod
-    def next_upkeep(self, steps: int) -> int:
-        """The next step count at which `upkeep` is due. It depends on nothing else, so splitting changes nothing."""
+    def weights(self, state: State, indices: Ints | None = None) -> Floats:
+        """A copy of the weights that the next transition's VALUE comes from, or of some of them: rewards x features."""
 
-    @abstractmethod
-    def upkeep(self, state: State, steps: int) -> None: ...
+    # The rest is for the methods that need it.
 
-    @abstractmethod
-    def theta(self, state: State, indices: Ints | None = None) -> Floats:
-        """A copy of the weights that replies use, or of some of them."""
-
-    @abstractmethod
-    def expose(self, state: State, steps: int) -> dict[str, Floats]:
-        """The state besides theta, in the papers' names and signs and the user's units."""
-
-    @abstractmethod
-    def work(self, count: int, entries: int, sparse: bool, steps: int, carry: Carry) -> float:
-        """About how many multiply-adds `count` rows with so many entries take, with the upkeep that they cross."""
-
-    def solve(self, state: State, steps: int) -> Floats | None:
-        """The weights for all the transitions so far, where `theta` lags behind them; otherwise None."""
+    def solve(self, state: State, steps: int) -> Solution | None:
+        """Catch up where `weights` lags behind the transitions, without changing the state."""
         return None
 
-    def solve_work(self) -> float:
+    def lag(self, steps: int) -> int:
+        """For how many more transitions a solution made after `steps` may answer `predict`."""
         return 0
 
-    def adopt(self, state: State, earlier: "Algorithm") -> None:  # noqa: B027
-        """Take over the state of the same method with other steps or another penalty."""
+    def bounds(self, state: State) -> tuple[Floats, Floats] | None:
+        """The lowest and highest value of each reward, to which its predictions are clipped."""
+        return None
+
+    def expose(self, state: State, steps: int, reward: int) -> dict[str, Floats]:
+        """The state besides theta, in the papers' names and signs and the user's units."""
+        return {}
+
+    def report(self, state: State, reward: int) -> dict[str, Any]:
+        """Its own entries in the diagnostics, as plain values. Listings call this, so it is quick."""
+        return {}
+
+    def check(self, state: State, carries: list[Carry]) -> None:  # noqa: B027
+        """Raise ValueError if an imported state, whose shapes are right, could lead a kernel out of bounds."""
+
+    def adopt(self, earlier: "Algorithm", state: State, rewards: list[int]) -> State:
+        """A state to go on from, out of that of the same method with other steps, another penalty or more rewards."""
+        return for_rewards(state, self.arrays, rewards)
 
 
 @dataclass(frozen=True)
@@ -96,26 +117,6 @@ class Method:
     build: Callable[[Task], Algorithm]
     defaults: dict[str, Any]  # the settings that it takes beyond those of every session; None where there is no default
     cost: str = "O(k)"
-
-    @property
-    def keeps_matrix(self) -> bool:
-        return self.cost != "O(k)"
-
-
-def schedule(step: Any) -> tuple[float, float, float]:
-    """A given step size as initial, offset and power; zeros where none is given."""
-    if isinstance(step, Schedule):
-        return step.initial, step.offset, step.power
-    return (step, 1.0, 0.0) if isinstance(step, float) else (0.0, 1.0, 0.0)
-
-
-@inlined
-def step_size(initial: float, offset: float, power: float, steps: int) -> float:
-    return initial if power == 0.0 else initial * float((offset / (offset + steps)) ** power)
-
-
-@inlined
-def soft_threshold(x: float, amount: float) -> float:
-    """S(x, v) = sign(x) max(|x| - v, 0)."""
-    clipped = amount if x > amount else x
-    return x - (-amount if clipped < -amount else clipped)
+    keeps_matrix: bool = False
+    shares_rewards: Callable[[Settings], bool] = lambda _: False  # whether one state can learn several rewards
+    has_stderr: bool = False

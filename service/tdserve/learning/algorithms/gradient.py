@@ -10,15 +10,14 @@ import numpy as np
 from tdserve.learning.algorithms import gradient_kernel, guard
 from tdserve.learning.algorithms import gradient_rules as rules
 from tdserve.learning.algorithms import working_set as ws
-from tdserve.learning.algorithms.base import Algorithm, Method, NotFiniteError, State, Task, schedule
-from tdserve.learning.batch import Batch
-from tdserve.learning.jit import Floats, Ints, aligned_zeros
-from tdserve.learning.rows import NO_INDICES
-from tdserve.learning.streams import Carry
-from tdserve_client.errors import TdserveError
+from tdserve.learning.algorithms.base import Algorithm, Carry, Method, NotFiniteError, Task
+from tdserve.learning.algorithms.stepping import Periodic, schedule
+from tdserve.learning.kernels.jit import Floats, Ints, aligned_zeros
+from tdserve.learning.model.arrays import ArraySpec, State, zeros
+from tdserve_client.batch import NO_INDICES, Batch
+from tdserve_client.errors import InvalidInput
 
 KEPT_SLOTS = 2048  # a working set up to this size uses its thread's scratch space
-SPARSE_ENTRY_WORK = 100  # moving a feature into the working set and out again, in multiply-adds
 
 
 def noise_span(features: int) -> float:
@@ -39,14 +38,14 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-class Gradient(Algorithm):
+class Gradient(Periodic):
     checks_dense_input = True
 
     def __init__(self, task: Task, rule: int, dual: bool = False) -> None:
         super().__init__(task)
         settings = task.settings
         if rule == rules.TRUE_ONLINE and settings.alpha in (None, "auto"):
-            raise TdserveError(422, "missing_field", "true-online-td has no automatic step: give alpha", "alpha")
+            raise InvalidInput("missing_field", "true-online-td has no automatic step: give alpha", "alpha")
         self.tuning = gradient_kernel.Tuning(
             rule,
             *schedule(settings.alpha),
@@ -59,6 +58,7 @@ class Gradient(Algorithm):
             dual=dual,
         )
         self._settings = np.array(self.tuning, np.float64)
+        self.arrays = {name: ArraySpec(shape) for name, shape in self.shapes().items()}
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         tuning = self.tuning
@@ -123,22 +123,17 @@ class Gradient(Algorithm):
     def theta(self, state: State, indices: Ints | None = None) -> Floats:
         return self._read(state, ws.THETA, indices)
 
-    def expose(self, state: State, steps: int) -> dict[str, Floats]:
+    def expose(self, state: State, steps: int, reward: int) -> dict[str, Floats]:
         fields = {"y": ws.DUAL, "threshold": ws.THRESHOLD} if self.tuning.dual else {}
         if self.task.settings.beta is not None:
             fields["u" if self.tuning.rule == rules.GTD else "w"] = ws.W
         return {name: self._read(state, field) for name, field in fields.items()}
 
-    def work(self, count: int, entries: int, sparse: bool, steps: int, carry: Carry) -> float:
-        upkeep = SPARSE_ENTRY_WORK * self.features * (self.next_upkeep(steps) <= steps + count)
-        if not sparse:
-            return upkeep + 500 * count + (8 * count + SPARSE_ENTRY_WORK) * self.features
-        traced = min(self.features, len(carry.trace_indices) + entries) if self.tuning.decay else 0
-        return upkeep + count * (500 + 16 * traced) + SPARSE_ENTRY_WORK * (entries + traced)
-
-    def adopt(self, state: State, earlier: Algorithm) -> None:
+    def adopt(self, earlier: Algorithm, state: State, rewards: list[int]) -> State:
+        assert isinstance(earlier, Gradient)
+        state = {name: state[name].copy() for name in earlier.arrays}
         earlier.upkeep(state, 0)
-        old, fresh = state["table"], {name: aligned_zeros(shape) for name, shape in self.shapes().items()}
+        old, fresh = state["table"], zeros(self.arrays)
         self.start(fresh)
         table = state["table"] = fresh["table"]
         switched = (earlier.task.settings.alpha == "auto") != (self.task.settings.alpha == "auto")
@@ -152,6 +147,7 @@ class Gradient(Algorithm):
         began = state.pop("began", fresh.get("began"))
         if self.task.made_automatic and began is not None:
             state["began"] = table[:, ws.THETA].copy() if switched else began
+        return state
 
     def _read(self, state: State, field: int, indices: Ints | None = None) -> Floats:
         out = np.empty(self.features if indices is None else len(indices))

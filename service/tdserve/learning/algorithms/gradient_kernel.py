@@ -7,7 +7,8 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from tdserve.learning.algorithms import gradient_rules as rules
 from tdserve.learning.algorithms import guard, scales, working_set
-from tdserve.learning.algorithms.base import TD_ERROR, VALUE, soft_threshold, step_size
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE
+from tdserve.learning.algorithms.stepping import LAST_DISCOUNT, LAST_VALUE, TRACE_NORM, soft_threshold, step_size
 from tdserve.learning.algorithms.working_set import (
     ANNEAL,
     DUAL,
@@ -27,8 +28,7 @@ from tdserve.learning.algorithms.working_set import (
     Memory,
     W,
 )  # fmt: skip
-from tdserve.learning.batch import BATCH, LARGEST, REWARD, RHO, TERMINATED, discount, ends_episode, outcome_is_sound
-from tdserve.learning.jit import (
+from tdserve.learning.kernels.jit import (
     INDICES,
     INT,
     OUT_INDICES,
@@ -40,9 +40,10 @@ from tdserve.learning.jit import (
     inlined,
     kernel,
     prefetch,
-)  # fmt: skip
-from tdserve.learning.rows import Rows, all_finite, dot, fill
-from tdserve.learning.streams import LAST_DISCOUNT, LAST_VALUE, RETURNS, TRACE_NORM
+)
+from tdserve.learning.kernels.outcomes import BATCH, discount, ends_episode, outcome_is_sound
+from tdserve.learning.kernels.rows import all_finite, dot, fill
+from tdserve_client.batch import LARGEST, REWARD, RHO, TERMINATED, Rows
 
 LANES = 8  # dense rows are padded with zeros to whole vectors of this many numbers
 LOOK_AHEAD = 2  # rows between asking for a sparse row's features and using them
@@ -314,14 +315,14 @@ def learn(
 
         if ends_episode(outcomes, row):
             fill(work[TRACE, :size], 0.0)
-            fill(carry[:RETURNS], 0.0)
+            fill(carry[:4], 0.0)
         if sparse and tuning.decay > 0:
             size, sound = working_set.release_untraced(memory, size)
         elif sparse:
             size, sound = 0, working_set.store(memory, 0, size)
 
     sound &= working_set.store(memory, 0, size)
-    return size if sound and all_finite(totals) and all_finite(carry[:RETURNS]) else FAILED
+    return size if sound and all_finite(totals) and all_finite(carry[:4]) else FAILED
 
 
 @kernel(VECTOR, OUT_MATRIX, OUT_VECTOR, INDICES, INT, OUT_MATRIX, OUT_INDICES, OUT_VECTOR)

@@ -5,8 +5,8 @@ Notation: g is the transition's discount, L the trace decay, delta = r + g theta
 
 from typing import NamedTuple
 
-from tdserve.learning.jit import Floats, inlined
-from tdserve.learning.streams import FOLLOW_ON, LAST_DISCOUNT, LAST_VALUE
+from tdserve.learning.algorithms.stepping import FOLLOW_ON, LAST_DISCOUNT, LAST_VALUE
+from tdserve.learning.kernels.jit import Floats, inlined
 
 TD, GTD, GTD2, TDC, ETD, TRUE_ONLINE = range(6)
 

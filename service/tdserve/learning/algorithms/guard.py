@@ -6,7 +6,7 @@ takes over until theta.A theta is positive again. If that takes long or keeps ha
 """
 
 from tdserve.learning.algorithms.working_set import TOTALS
-from tdserve.learning.jit import Floats, inlined
+from tdserve.learning.kernels.jit import Floats, inlined
 
 BALANCE, MAX_REWARD, ALARMED, GUARDED_TOTALS = range(TOTALS, TOTALS + 4)  # more places in `totals`, and their number
 SPAN = 100  # transitions in the moving average

@@ -8,20 +8,18 @@ import math
 import numpy as np
 
 from tdserve.learning.algorithms import matrix
-from tdserve.learning.algorithms.base import Method, State
+from tdserve.learning.algorithms.base import Method
 from tdserve.learning.algorithms.gradient import noise_span
 from tdserve.learning.algorithms.least_squares import REWARD_SQUARES, SQUARES, A, B, Solved
 from tdserve.learning.algorithms.path import follow_path
 from tdserve.learning.algorithms.sums import total
 from tdserve.learning.algorithms.td_ist import noise_level
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model.arrays import State
 
 
 class LarsTd(Solved):
-    def rebuild_work(self) -> float:
-        return 1e6 * self.features + 8 * self.features**3
-
-    def solve(self, state: State, steps: int) -> Floats:
+    def solved(self, state: State, steps: int) -> Floats:
         if not steps:
             return self.theta(state)
         squares, eta = state["vectors"][SQUARES], self.task.settings.eta
@@ -38,5 +36,5 @@ class LarsTd(Solved):
 
 METHOD = Method(
     "lars-td", "The l1-penalised TD fixed point of all the data, by following its path", "Kolter, Ng 2009", LarsTd,
-    {"eta": "auto"}, "O(k^2); O(k^3) a read",
+    {"eta": "auto"}, "O(k^2); O(k^3) a read", keeps_matrix=True,
 )  # fmt: skip

@@ -12,14 +12,16 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from tdserve.learning.algorithms import matrix
-from tdserve.learning.algorithms.base import TD_ERROR, Method, State, Task, schedule, step_size
+from tdserve.learning.algorithms.base import TD_ERROR, Method, Solution, Task
 from tdserve.learning.algorithms.matrix import PHI, THETA, TRACE, D, MatrixMethod, U, V, begin_step
 from tdserve.learning.algorithms.scales import TINY, size
+from tdserve.learning.algorithms.stepping import LAST_DISCOUNT, schedule, step_size
 from tdserve.learning.algorithms.sums import add_outer, multiply, multiply_sum, sherman_morrison, total
-from tdserve.learning.batch import REWARD, RHO, discount, ends_episode
-from tdserve.learning.jit import Floats, Ints, inlined, kernel
-from tdserve.learning.rows import Rows, add_scaled, all_finite, dot, fill
-from tdserve.learning.streams import LAST_DISCOUNT, Carry
+from tdserve.learning.kernels.jit import Floats, Ints, inlined, kernel
+from tdserve.learning.kernels.outcomes import discount, ends_episode
+from tdserve.learning.kernels.rows import add_scaled, all_finite, dot, fill
+from tdserve.learning.model.arrays import State
+from tdserve_client.batch import REWARD, RHO, Rows
 
 SUMS_ONLY, LSTD_RECURSION, LSPE, LSPE_RECURSION, ILSTD = range(5)
 B, SQUARES, SEEN, EXTRA = range(1, 5)  # rows of "vectors". EXTRA is ilstd's b - A theta, or td-ist's sum rho r d
@@ -177,7 +179,7 @@ class LeastSquares(MatrixMethod):
     def upkeep(self, state: State, steps: int) -> None:
         """Only the subclasses rebuild."""
 
-    def expose(self, state: State, steps: int) -> dict[str, Floats]:
+    def expose(self, state: State, steps: int, reward: int) -> dict[str, Floats]:
         exposed = dict(zip("ach", matrices(state), strict=False))
         exposed["b"] = state["vectors"][B].copy()
         if self._ridge:
@@ -203,12 +205,12 @@ class Solved(LeastSquares):
             self._rebuilds = matrix.DOUBLINGS
 
     def upkeep(self, state: State, steps: int) -> None:
-        state["vectors"][THETA] = self.solve(state, steps)
+        state["vectors"][THETA] = self.solved(state, steps)
 
-    def solve_work(self) -> float:
-        return self.rebuild_work()
+    def solve(self, state: State, steps: int) -> Solution:
+        return Solution(self.solved(state, steps)[None])
 
-    def solve(self, state: State, steps: int) -> Floats:
+    def solved(self, state: State, steps: int) -> Floats:
         """A feature that has never been active, and starts at 0, stays there: it is left out, which tiles gain by."""
         theta = self.task.theta0.copy() if len(self.task.theta0) else np.zeros(self.features)
         live = np.flatnonzero((state["vectors"][SEEN] > 0) | (theta != 0))
@@ -240,12 +242,8 @@ class Ilstd(LeastSquares):
     def __init__(self, task: Task) -> None:
         super().__init__(task, ILSTD, sums=1)
 
-    def expose(self, state: State, steps: int) -> dict[str, Floats]:
-        return {**super().expose(state, steps), "mu": state["vectors"][EXTRA].copy()}
-
-    def work(self, count: int, entries: int, sparse: bool, steps: int, carry: Carry) -> float:
-        updates = count * (self.task.settings.updates_per_step or 1)
-        return super().work(count, entries, sparse, steps, carry) + updates * (500 + 50 * self.features)
+    def expose(self, state: State, steps: int, reward: int) -> dict[str, Floats]:
+        return {**super().expose(state, steps, reward), "mu": state["vectors"][EXTRA].copy()}
 
 
 def _lstd(task: Task) -> LeastSquares:
@@ -260,13 +258,16 @@ METHODS = (
     Method(
         "lstd", "Least-squares TD: the TD solution of all the data so far", "Bradtke, Barto 1996; Boyan 2002", _lstd,
         {"ridge": "auto", "trace_decay": 0.0, "theta0": None}, "O(k^2); O(k^3) a read, unless ridge is given",
+        keeps_matrix=True,
     ),
     Method(
         "lspe", "Least-squares policy evaluation; may diverge off-policy", "Nedic, Bertsekas 2003", _lspe_method,
         {"alpha": "auto", "safeguard": True, "ridge": "auto", "trace_decay": 0.0, "theta0": None}, "O(k^2)",
+        keeps_matrix=True,
     ),
     Method(
         "ilstd", "Incremental LSTD: a few weights a step; may diverge off-policy", "Geramifard, Bowling, Sutton 2006",
         Ilstd, {"alpha": "auto", "updates_per_step": 1, "theta0": None}, "O(k^2)",
+        keeps_matrix=True,
     ),
 )  # fmt: skip

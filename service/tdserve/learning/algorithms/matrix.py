@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve.learning.algorithms.base import TD_ERROR, VALUE, Algorithm, NotFiniteError, State, Task
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE, Carry, NotFiniteError, Task
+from tdserve.learning.algorithms.stepping import Periodic
 from tdserve.learning.algorithms.sums import sum_shape
-from tdserve.learning.batch import BATCH, REWARD, TERMINATED, Batch, discount
-from tdserve.learning.jit import (
+from tdserve.learning.kernels.jit import (
     INT,
     OUT_INDICES,
     OUT_MATRICES,
@@ -21,10 +21,12 @@ from tdserve.learning.jit import (
     Floats,
     Ints,
     inlined,
-)  # fmt: skip
-from tdserve.learning.rows import Rows, dot, fill, unpack_row
-from tdserve.learning.streams import Carry
-from tdserve_client.errors import TdserveError
+)
+from tdserve.learning.kernels.outcomes import BATCH, discount
+from tdserve.learning.kernels.rows import dot, fill, unpack_row
+from tdserve.learning.model.arrays import ArraySpec, State
+from tdserve_client.batch import REWARD, TERMINATED, Batch, Rows
+from tdserve_client.errors import InvalidInput
 
 THETA = 0  # the first row of state["vectors"]; a family names the others
 PHI, NEXT, D, TRACE, U, V = range(6)  # the rows of a kernel's scratch space; D is phi - g phi_next
@@ -40,7 +42,7 @@ while REBUILDS[-1] < 2**62:
 DOUBLINGS, NEVER = [10 * 2**n for n in range(60)], [2**62]
 
 
-class MatrixMethod(Algorithm):
+class MatrixMethod(Periodic):
     def __init__(
         self, task: Task, run: Callable[..., bool], tuning: tuple[Any, ...], *, vectors: int, sums: int, inverse: bool,
         rebuilds: bool,
@@ -50,16 +52,14 @@ class MatrixMethod(Algorithm):
         self._tuning = np.array(tuning, np.float64)
         self._rebuilds = REBUILDS if rebuilds else NEVER
         k = task.features
-        self._shapes = {
+        shapes = {
             "vectors": (vectors, k),
             "sums": (sums, *sum_shape(k)),
             "inverse": (k, k) if inverse else (0, 0),
             "totals": (3,),
         }
-        self._row_work = 1000 + 30 * k + (sums + 2 * inverse) * k * k
-
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self._shapes
+        self.arrays = {name: ArraySpec(shape) for name, shape in shapes.items()}
+        self.workspace_bytes = 8 * (2 + 3 * sums) * k * k if rebuilds else 0
 
     def start(self, state: State) -> None:
         if len(self.task.theta0):
@@ -86,13 +86,6 @@ class MatrixMethod(Algorithm):
         theta: Floats = state["vectors"][THETA]
         return theta.copy() if indices is None else theta[indices]
 
-    def work(self, count: int, entries: int, sparse: bool, steps: int, carry: Carry) -> float:
-        rebuilds = bisect_right(self._rebuilds, steps + count) - bisect_right(self._rebuilds, steps)
-        return count * self._row_work + (rebuilds and rebuilds * self.rebuild_work())
-
-    def rebuild_work(self) -> float:
-        return 1e6 + self.features**3
-
 
 def finite(result: NDArray[Any]) -> Floats:
     if not np.isfinite(result).all():
@@ -118,7 +111,7 @@ def initial_ridge(task: Task) -> float:
     """The ridge that starts a recursion on an inverse."""
     ridge = task.settings.ridge
     if isinstance(ridge, float) and ridge < 1e-50:
-        raise TdserveError(422, "bad_setting", "ridge must be above 0: the recursion starts from its inverse", "ridge")
+        raise InvalidInput("bad_setting", "ridge must be above 0: the recursion starts from its inverse", "ridge")
     return ridge if isinstance(ridge, float) else 1.0
 
 
@@ -126,7 +119,7 @@ def refuse_under_safeguard(task: Task, *names: str) -> None:
     for name in names:
         if getattr(task.settings, name) not in (None, "auto"):
             detail = f"{name} belongs to the paper's literal recursion: leave it out, or set safeguard to false"
-            raise TdserveError(422, "unused_setting", detail, name)
+            raise InvalidInput("unused_setting", detail, name)
 
 
 @inlined

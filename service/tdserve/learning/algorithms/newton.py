@@ -13,13 +13,15 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from tdserve.learning.algorithms import matrix, scales
-from tdserve.learning.algorithms.base import TD_ERROR, Method, State, Task, schedule, step_size
+from tdserve.learning.algorithms.base import TD_ERROR, Method, Task
 from tdserve.learning.algorithms.matrix import NEXT, PHI, THETA, D, MatrixMethod, U, V, begin_step, td_error
+from tdserve.learning.algorithms.stepping import schedule, step_size
 from tdserve.learning.algorithms.sums import add_outer, multiply, sherman_morrison, total
-from tdserve.learning.batch import RHO
-from tdserve.learning.jit import Floats, Ints, inlined, kernel
-from tdserve.learning.rows import Rows, add_scaled, all_finite, dot
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import Floats, Ints, inlined, kernel
+from tdserve.learning.kernels.rows import add_scaled, all_finite, dot
+from tdserve.learning.model.arrays import State
+from tdserve_client.batch import RHO, Rows
+from tdserve_client.errors import InvalidInput
 
 SCALE, TOP, PER_SCALE = range(1, 4)  # rows of "vectors"; the last is 1 / SCALE
 DAMPING = 100.0  # added to the scaled sums before they are inverted
@@ -119,7 +121,7 @@ class Preconditioned(MatrixMethod):
         alpha = own_alpha if settings.alpha == "auto" else schedule(settings.alpha)
         beta = (2**-0.9, 2.0, 0.9) if settings.beta == "auto" else schedule(settings.beta)
         if beta[0] >= 1:
-            raise TdserveError(422, "bad_setting", "ntd's beta must be below 1; unless given, it equals alpha", "beta")
+            raise InvalidInput("bad_setting", "ntd's beta must be below 1; unless given, it equals alpha", "beta")
         super().__init__(
             task, _learn, Tuning(newton, self._safeguard, *alpha, *beta), vectors=PER_SCALE + 1,
             sums=int(self._safeguard), inverse=True, rebuilds=self._safeguard,
@@ -138,10 +140,7 @@ class Preconditioned(MatrixMethod):
         square, right = (x.T @ x, x.T) if self._newton else (x, np.eye(self.features))
         state["inverse"][:] = matrix.finite(steps * matrix.solve(matrix.plus_diagonal(square, DAMPING), right).T)
 
-    def rebuild_work(self) -> float:
-        return 3 * super().rebuild_work()
-
-    def expose(self, state: State, steps: int) -> dict[str, Floats]:
+    def expose(self, state: State, steps: int, reward: int) -> dict[str, Floats]:
         inverse = state["inverse"].T.copy()
         if self._safeguard:  # the paper's A is the negative of the mean of phi d^T, and its C is a sum
             inverse = self._per_scale(state, inverse) * (-1 if self._newton else 1 / max(steps, 1))
@@ -160,10 +159,12 @@ METHODS = (
         "Yao, Bhatnagar, Szepesvari, Temporal Difference Learning by Direct Preconditioning",
         partial(Preconditioned, newton=True),
         {"alpha": "auto", "beta": "auto", "safeguard": True, "ridge": "auto", "theta0": None}, "O(k^2)",
+        keeps_matrix=True,
     ),
     Method(
         "fpkf", "Fixed-point Kalman filter: the update is preconditioned by the inverse of C", "Choi, Van Roy 2006",
         partial(Preconditioned, newton=False), {"alpha": "auto", "safeguard": True, "ridge": "auto", "theta0": None},
         "O(k^2)",
+        keeps_matrix=True,
     ),
 )  # fmt: skip

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tdserve.learning.algorithms import matrix
-from tdserve.learning.jit import Floats
+from tdserve.learning.kernels.jit import Floats
 
 DEPENDENT = 1e-10  # a joining feature with a smaller relative pivot is a combination of the active ones
 EVENTS_A_FEATURE = 8

@@ -5,8 +5,8 @@ from typing import Any
 
 from tdserve.learning.algorithms import gradient, lars_td, least_squares, newton, td_ist
 from tdserve.learning.algorithms.base import Method
-from tdserve.learning.settings import Settings
-from tdserve_client.errors import TdserveError
+from tdserve.learning.settings.fields import Settings
+from tdserve_client.errors import InvalidInput, TdserveError
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -31,7 +31,7 @@ def resolve(given: Settings, features: int) -> Settings:
     values = {**dict.fromkeys(_NO_REQUEST), **method.defaults, **chosen, "algorithm": method.name}
     if values["beta"] is not None and not values.get("safeguard"):
         if values["alpha"] == "auto" != values["beta"]:
-            raise TdserveError(422, "bad_setting", "beta needs alpha: give both, alpha alone, or neither", "beta")
+            raise InvalidInput("bad_setting", "beta needs alpha: give both, alpha alone, or neither", "beta")
         if values["beta"] == "auto":
             values["beta"] = values["alpha"]
     return given.model_copy(update=values)
@@ -59,7 +59,7 @@ def _choose(given: Settings, features: int) -> tuple[Method, dict[str, Any]]:
     if given.algorithm != "auto":
         nearest = get_close_matches(given.algorithm, METHODS, n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else f"there are auto, {', '.join(METHODS)}"
-        raise TdserveError(422, "unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
+        raise InvalidInput("unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
     if features <= AUTO_MATRIX_FEATURES:
         return METHODS["lstd" if given.eta is None else "td-ist"], {}
     if given.encoder and features <= AUTO_ENCODED_FEATURES and given.eta is None and given.alpha in (None, "auto"):
@@ -75,4 +75,4 @@ def _unused(name: str, method: Method, asked_for: str) -> TdserveError:
         f"{method.name}{picked} would ignore {name}; it takes {', '.join(method.defaults)}."
         f" For {name}, name an algorithm such as {', '.join(takers[:4])}"
     )
-    return TdserveError(422, "unused_setting", detail, name)
+    return InvalidInput("unused_setting", detail, name)

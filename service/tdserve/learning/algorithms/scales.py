@@ -4,7 +4,7 @@ A column's scale m is the second-largest size seen in it, so one outlier cannot 
 When m grows, what was learned along that column shrinks in proportion: it was learned with steps that were too long.
 """
 
-from tdserve.learning.jit import Floats, inlined
+from tdserve.learning.kernels.jit import Floats, inlined
 
 TINY = 1e-100  # smaller values count as zero, so that 1 / m**2 is finite
 

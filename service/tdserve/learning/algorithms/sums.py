@@ -10,8 +10,8 @@ transitions, so the sum is the same to the last bit however they were sent.
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve.learning.jit import Floats, Ints, inlined
-from tdserve.learning.rows import add_scaled, dot, fill
+from tdserve.learning.kernels.jit import Floats, Ints, inlined
+from tdserve.learning.kernels.rows import add_scaled, dot, fill
 
 PENDING = 8
 SPARSE_SHARE = 64  # an outer product with fewer than one in so many entries non-zero is added entry by entry

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdserve.learning.algorithms import fista, matrix
-from tdserve.learning.algorithms.base import Method, NotFiniteError, State, Task
+from tdserve.learning.algorithms.base import Method, NotFiniteError, Task
 from tdserve.learning.algorithms.gradient import MEYER, noise_span
 from tdserve.learning.algorithms.least_squares import (
     EXTRA,
@@ -23,8 +23,9 @@ from tdserve.learning.algorithms.least_squares import (
     ridge_solution,
 )  # fmt: skip
 from tdserve.learning.algorithms.one_thread import one_thread
-from tdserve.learning.jit import Floats
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model.arrays import State
+from tdserve_client.errors import InvalidInput
 
 JITTERS = 1e-11, 1e-8, 1e-5  # for C's unit diagonal, so that features may be singular; the first that works is used
 ADDING_ROUNDS = 20
@@ -34,14 +35,11 @@ class TdIst(Solved):
     def __init__(self, task: Task) -> None:
         if task.settings.eta == "auto" and task.settings.objective != "mspbe":
             detail = f'eta "auto" needs the objective mspbe; give eta a number to use {task.settings.objective}'
-            raise TdserveError(422, "bad_setting", detail, "eta")
+            raise InvalidInput("bad_setting", detail, "eta")
         super().__init__(task, sums=3)
 
-    def rebuild_work(self) -> float:
-        return 1e7 + 8 * self.features**3
-
     @one_thread()
-    def solve(self, state: State, steps: int) -> Floats:
+    def solved(self, state: State, steps: int) -> Floats:
         if not steps:
             return self.theta(state)
         settings = self.task.settings
@@ -140,4 +138,5 @@ def noise_level(squared_errors: float, totals: Floats, steps: int) -> float:
 METHOD = Method(
     "td-ist", "The l1-penalised minimiser over all the data, by FISTA, then LSTD on the features kept", MEYER, TdIst,
     {"eta": "auto", "objective": "mspbe", "refit": True, "ridge": "auto", "theta0": None}, "O(k^2); O(k^3) a read",
+        keeps_matrix=True,
 )  # fmt: skip

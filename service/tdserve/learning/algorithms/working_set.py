@@ -11,10 +11,10 @@ only totalled. A feature catches up when it comes in.
 import math
 from typing import NamedTuple
 
-from tdserve.learning.algorithms.base import soft_threshold
 from tdserve.learning.algorithms.scales import reciprocal
-from tdserve.learning.jit import Floats, Ints, inlined, prefetch
-from tdserve.learning.rows import Rows
+from tdserve.learning.algorithms.stepping import soft_threshold
+from tdserve.learning.kernels.jit import Floats, Ints, inlined, prefetch
+from tdserve_client.batch import Rows
 
 # The table's columns, which are also the first rows of `work`. A method's table ends at the last one it needs.
 SLOT = 0  # where the feature is in the working set, if `features[slot]` agrees

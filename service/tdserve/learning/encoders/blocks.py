@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, TypeAdapter
 
-from tdserve.learning.boxing import unboxed, whole
+from tdserve.learning.settings.scalars import unboxed, whole
 
 T = TypeVar("T")
 

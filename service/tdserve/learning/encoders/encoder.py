@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tdserve.learning.encoders.blocks import BaseBlock
 from tdserve.learning.encoders.layout import lay_out, reads_all
 from tdserve.learning.encoders.parts import Output, Raw
-from tdserve.learning.jit import Floats
-from tdserve.learning.rows import Rows
+from tdserve.learning.kernels.jit import Floats
+from tdserve_client.batch import Rows
 
 
 class Encoder:

@@ -5,7 +5,7 @@ Grids are laid out with the last input varying fastest. `unit` holds a block's i
 
 import math
 
-from tdserve.learning.jit import (
+from tdserve.learning.kernels.jit import (
     INDICES,
     INT,
     MATRIX,

@@ -6,7 +6,7 @@ from typing import Any
 
 from tdserve.learning.encoders.blocks import BaseBlock, BiasBlock, BoundedBlock, RawBlock
 from tdserve.learning.encoders.parts import MAX_FEATURES, MAX_GRID_INPUTS, Part, PointBumps, bind
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, TdserveError
 
 INFINITE = 1e38  # Gymnasium writes the largest float32 where there is no bound
 
@@ -70,7 +70,7 @@ def _check_lengths(part: Part[Any], inputs: int, field: str) -> None:
     for name, values in lists.items():
         if len(values) != reads:
             detail = f"{name} has length {len(values)}, but the block reads {_span(part)}"
-            raise TdserveError(422, "wrong_length", detail, field=f"{field}.{name}")
+            raise InvalidInput("wrong_length", detail, field=f"{field}.{name}")
 
 
 def _check_bounds(part: Part[Any], field: str) -> None:
@@ -91,7 +91,7 @@ def _check_size(part: Part[Any], total: int, field: str) -> None:
     block = f"{part.block.type} over {_span(part)}"
     if total > MAX_FEATURES:
         detail = f"{block} takes the encoder past the limit of {MAX_FEATURES} features: make it coarser"
-        raise TdserveError(422, "too_many_features", f"{detail}, or split its inputs among blocks", field=field)
+        raise InvalidInput("too_many_features", f"{detail}, or split its inputs among blocks", field=field)
     if part.grid and len(part.positions) > MAX_GRID_INPUTS:
         raise _invalid(f"{block} is past the limit of {MAX_GRID_INPUTS} inputs to a grid", field)
 
@@ -103,4 +103,4 @@ def _span(part: Part[Any]) -> str:
 
 
 def _invalid(detail: str, field: str) -> TdserveError:
-    return TdserveError(422, "invalid_encoder", detail, field=field)
+    return InvalidInput("invalid_encoder", detail, field=field)

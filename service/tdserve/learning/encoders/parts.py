@@ -11,8 +11,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from tdserve.learning.encoders import blocks, kernels
-from tdserve.learning.jit import Floats, Ints
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import Floats, Ints
+from tdserve_client.errors import InvalidInput
 
 MAX_FEATURES = 2**24
 MAX_GRID_INPUTS = 64
@@ -133,7 +133,7 @@ class OneHot(Part[blocks.OneHotBlock]):
             detail = (
                 f"{self.label(axis)} is {value:.15g}; one_hot takes a whole number from {self.index_base} to {last}"
             )
-            raise TdserveError(422, "out_of_range", detail, field=f"{field}[{row}]")
+            raise InvalidInput("out_of_range", detail, field=f"{field}[{row}]")
 
     def write(self, obs: Floats, out: Output, column: int, first: int) -> None:
         kernels.one_hot(obs, self._positions, self._counts, self.index_base, out.indices, column, first)

@@ -9,7 +9,7 @@ import numpy as np
 from starlette.types import Receive, Scope, Send
 
 from tdserve.api.options import Options
-from tdserve_client.errors import TdserveError
+from tdserve_client.errors import InvalidInput, TdserveError
 
 MSGPACK = b"application/msgpack"
 MEDIA_TYPES = (b"application/json", MSGPACK)  # indexed, like ENCODERS, by whether the form is binary
@@ -52,7 +52,7 @@ def too_large(options: Options, binary: bool) -> TdserveError:
     form, option = ("MessagePack", "--max-message") if binary else ("JSON", "--max-json-message")
     limit = options.message_limit(binary)
     size = f"{limit // 2**20} MiB" if limit % 2**20 == 0 else f"{limit} bytes"
-    return TdserveError(413, "too_large", f"a {form} message is at most {size} ({option}); split it")
+    return InvalidInput("too_large", f"a {form} message is at most {size} ({option}); split it")
 
 
 async def chunks(receive: Receive, limit: int, refusal: TdserveError) -> AsyncIterator[bytes]:
@@ -63,9 +63,9 @@ async def chunks(receive: Receive, limit: int, refusal: TdserveError) -> AsyncIt
             async with asyncio.timeout(SILENT_SECONDS):
                 event = await receive()
         except TimeoutError:
-            raise TdserveError(408, "timeout", f"the body stalled for {SILENT_SECONDS} s") from None
+            raise TdserveError("timeout", f"the body stalled for {SILENT_SECONDS} s") from None
         if event["type"] != "http.request":
-            raise TdserveError(400, "incomplete", "the connection closed before the body was whole")
+            raise TdserveError("incomplete", "the connection closed before the body was whole")
         limit -= len(event["body"])
         if limit < 0:
             raise refusal

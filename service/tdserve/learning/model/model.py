@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from tdserve.learning import diagnostics
-from tdserve.learning.algorithms.base import NotFiniteError, State
-from tdserve.learning.batch import TERMINATED, Batch
+from tdserve.learning.algorithms.base import NotFiniteError
 from tdserve.learning.encoders import Encoder
-from tdserve.learning.jit import Floats
-from tdserve.learning.plan import Plan
-from tdserve.learning.rollback import Rollback
-from tdserve.learning.streams import FRESH, MAX_STREAMS, Carry, Streams, stream_bytes
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.kernels.outcomes import check
+from tdserve.learning.model.arrays import State
+from tdserve.learning.model.rollback import Rollback
+from tdserve.learning.model.streams import FRESH, MAX_STREAMS, Carry, Streams, stream_bytes
+from tdserve.learning.settings.resolved import ResolvedSettings
+from tdserve_client.batch import TERMINATED, Batch
+from tdserve_client.errors import Diverged, TdserveError
 
 PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**20  # a long batch is encoded and learned in pieces of at most this size
 OBJECT_BYTES = 12 * 1024  # a model's size in memory without its arrays
@@ -23,7 +25,9 @@ class Model:
     steps: int
     _next_pause: int  # the step count at which some upkeep is next due
 
-    def __init__(self, plan: Plan, state: State | None = None, steps: int = 0, streams: Streams | None = None) -> None:
+    def __init__(
+        self, plan: ResolvedSettings, state: State | None = None, steps: int = 0, streams: Streams | None = None
+    ) -> None:
         self.plan = plan
         self.streams = Streams() if streams is None else streams
         self.restore(state, steps)
@@ -40,9 +44,10 @@ class Model:
         self.restore(None, 0)
         self.streams.end_episodes()
 
-    def replan(self, plan: Plan) -> None:
+    def replan(self, plan: ResolvedSettings) -> None:
         """Go on under changed settings."""
-        plan.algorithm.adopt(self.state, self.plan.algorithm)
+        kept = {name: array for name, array in self.state.items() if name not in self.plan.algorithm.arrays}
+        self.state = {**plan.algorithm.adopt(self.plan.algorithm, self.state, [0]), **kept}
         self.plan = plan
         self.restore(self.state if self.steps else None, self.steps)
 
@@ -77,21 +82,21 @@ class Model:
         if self._solved[0] != self.steps:
             try:
                 with np.errstate(all="ignore"):
-                    self._solved = self.steps, self.plan.algorithm.solve(self.state, self.steps)
+                    solution = self.plan.algorithm.solve(self.state, self.steps)
+                    self._solved = self.steps, solution and solution.theta[0]
             except NotFiniteError:
                 raise diverged() from None
         return self._solved[1]
 
     def solve_work(self) -> float:
         """About how many multiply-adds `fresh_theta` would take now."""
-        return 0 if self._solved[0] == self.steps else self.plan.algorithm.solve_work()
+        return 0 if self._solved[0] == self.steps else self.plan.method.keeps_matrix * (1e7 + self.plan.features**3)
 
     def work(self, batch: Batch, stream: str) -> float:
         """About how many multiply-adds `learn` would take."""
         plan, count = self.plan, len(batch.outcomes)
         entries = 2 * count * plan.encoder.active if plan.encoder else batch.entries
-        sparse = bool(plan.encoder or len(batch.phi.indptr))
-        work = plan.algorithm.work(count, entries, sparse, self.steps, self.carry(stream))
+        work = 500 * count + 100 * entries + plan.method.keeps_matrix * (count + plan.features) * plan.features**2
         passes = self._rollback.is_due + (self._next_pause <= self.steps + count)  # over the whole state
         return work + (100 * entries if plan.encoder else 0) + 2 * passes * plan.state_bytes
 
@@ -112,7 +117,7 @@ class Model:
         return stream_bytes(traced, next_seq + numbered) - freed
 
     def _check(self, batch: Batch) -> None:
-        batch.check(self.plan.layout)
+        check(batch, self.plan.layout)
         if encoder := self.plan.encoder:
             for field, observations in zip(("obs", "obs_next"), _observations(batch, encoder), strict=True):
                 check_observations(encoder, observations, batch.naming.replace("{field}", field))
@@ -136,21 +141,18 @@ class Model:
         plan, state, steps = self.plan, self.state, self.steps
         if plan.encoder:
             piece = self._encode(piece, plan.encoder)
-        carry = plan.algorithm.learn(state, piece, steps, carry, predictions)
+        carry = plan.algorithm.update(state, piece, steps, carry, predictions)
         diagnostics.observe(state, piece, predictions, steps, carry.scalars, plan.theta0)
         self.steps = steps + len(predictions)
         if self.steps == self._next_pause:
-            if self.steps == plan.algorithm.next_upkeep(steps):
-                with np.errstate(all="ignore"):
-                    plan.algorithm.upkeep(state, self.steps)
             if self.steps == diagnostics.next_remembered(steps):
-                diagnostics.remember(state, plan.algorithm.theta(state))
+                diagnostics.remember(state, plan.algorithm.weights(state)[0])
             self._move_to(self.steps)
         return carry
 
     def _move_to(self, steps: int) -> None:
         self.steps = steps
-        self._next_pause = min(self.plan.algorithm.next_upkeep(steps), diagnostics.next_remembered(steps))
+        self._next_pause = diagnostics.next_remembered(steps)
 
     def _encode(self, batch: Batch, encoder: Encoder) -> Batch:
         observations, next_observations = _observations(batch, encoder)
@@ -168,14 +170,14 @@ class Model:
             self._apply(batch, carry)
 
 
-def reserved_bytes(plan: Plan) -> int:
+def reserved_bytes(plan: ResolvedSettings) -> int:
     """The memory of a model without streams: its state, the copy to roll back to, and the batches since."""
     return OBJECT_BYTES + plan.settings_bytes + 2 * plan.state_bytes + Rollback.held_bytes(plan.state_bytes)
 
 
 def diverged() -> TdserveError:
     detail = "the learner's numbers would overflow, so nothing was changed; use smaller steps, and reset the session"
-    return TdserveError(409, "diverged", detail)
+    return Diverged("diverged", detail)
 
 
 def check_observations(encoder: Encoder, observations: Floats, name: str) -> None:

@@ -10,10 +10,9 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 
-from tdserve.learning import spellings
-from tdserve.learning.batch import GAMMA, OUTCOME_FIELDS, REWARD, RHO, TERMINATED, TRUNCATED, Batch, Layout
-from tdserve.learning.rows import Rows
-from tdserve_client.errors import TdserveError
+from tdserve.wire import spellings
+from tdserve_client.batch import GAMMA, OUTCOME_FIELDS, REWARD, RHO, TERMINATED, TRUNCATED, Batch, InputSpec, Rows
+from tdserve_client.errors import InvalidInput, TdserveError
 
 Raw = TypeVar("Raw")  # memoryview in MessagePack, where numbers may come as raw bytes; JSON has nothing more than float
 Numbers = float | list[float | list[float]]
@@ -72,7 +71,7 @@ class Columns(States[Raw], Generic[Raw]):
     obs_next: Numbers | Raw | UnsetType = UNSET
 
 
-def from_transitions(transitions: Sequence[Transition[Any]], layout: Layout, naming: str) -> Batch:
+def from_transitions(transitions: Sequence[Transition[Any]], layout: InputSpec, naming: str) -> Batch:
     outcomes: list[bytes] = []
     rows: list[spellings.Row] = []
     next_rows: list[spellings.Row] = []
@@ -92,7 +91,7 @@ def from_transitions(transitions: Sequence[Transition[Any]], layout: Layout, nam
     return Batch(spellings.join(rows, layout, dense), spellings.join(next_rows, layout, dense), table, naming)
 
 
-def from_columns(columns: Columns[Any], layout: Layout, naming: str = COLUMNS) -> Batch:
+def from_columns(columns: Columns[Any], layout: InputSpec, naming: str = COLUMNS) -> Batch:
     try:
         phi, phi_next = _rows_of(columns, layout)
         rewards = spellings.vector(columns.reward, "reward")
@@ -114,7 +113,7 @@ def from_columns(columns: Columns[Any], layout: Layout, naming: str = COLUMNS) -
     return Batch(rows, next_rows, outcomes.T, naming, borrowed=True)
 
 
-def from_state(holder: Any, layout: Layout, *, several: bool, prefix: str = "") -> Rows:
+def from_state(holder: Any, layout: InputSpec, *, several: bool, prefix: str = "") -> Rows:
     """The row or rows to predict for, from the `phi` or `obs` of `holder`. `prefix` is where the sender put that."""
     field = layout.row_field
     other = "obs" if field == "phi" else "phi"
@@ -130,7 +129,7 @@ def from_state(holder: Any, layout: Layout, *, several: bool, prefix: str = "") 
     return spellings.join([row], layout, type(row) is bytes)
 
 
-def _rows_of(holder: Transition[Any] | Columns[Any], layout: Layout) -> tuple[Any, Any]:
+def _rows_of(holder: Transition[Any] | Columns[Any], layout: InputSpec) -> tuple[Any, Any]:
     if layout.row_field == "phi":
         if holder.obs is UNSET and holder.obs_next is UNSET:
             return holder.phi, holder.phi_next
@@ -140,12 +139,12 @@ def _rows_of(holder: Transition[Any] | Columns[Any], layout: Layout) -> tuple[An
     raise _wrong_kind_of_row(layout, "phi_next" if holder.phi is UNSET else "phi")
 
 
-def _wrong_kind_of_row(layout: Layout, field: str) -> TdserveError:
+def _wrong_kind_of_row(layout: InputSpec, field: str) -> TdserveError:
     has, wanted = "no" if layout.row_field == "phi" else "an", layout.row_field
-    return TdserveError(422, "unknown_field", f"the session has {has} encoder: send {wanted} and {wanted}_next", field)
+    return InvalidInput("unknown_field", f"the session has {has} encoder: send {wanted} and {wanted}_next", field)
 
 
-def _outcome(transition: Transition[Any], layout: Layout) -> tuple[bytes, bool]:
+def _outcome(transition: Transition[Any], layout: InputSpec) -> tuple[bytes, bool]:
     rho, gamma, terminated, truncated = transition.rho, transition.gamma, transition.terminated, transition.truncated
     values = (
         transition.reward,

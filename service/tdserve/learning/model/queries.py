@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tdserve.learning import diagnostics
-from tdserve.learning.batch import check_rows
-from tdserve.learning.jit import Floats, Ints
-from tdserve.learning.model import PIECE_ENTRIES, Model, check_observations, diverged
-from tdserve.learning.rows import Rows
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import Floats, Ints
+from tdserve.learning.kernels.outcomes import check_rows
+from tdserve.learning.model.model import PIECE_ENTRIES, Model, check_observations, diverged
+from tdserve_client.batch import Rows
+from tdserve_client.errors import InvalidInput, TdserveError
 from tdserve_client.results import Weights
 
 YOUNG_STEPS, SMALL_FEATURES = 10, 64
@@ -19,14 +19,14 @@ YOUNG_STEPS, SMALL_FEATURES = 10, 64
 def theta(model: Model, fresh: bool = True, indices: Ints | None = None) -> Floats:
     solved = model.fresh_theta() if fresh else None
     if solved is None:
-        return model.plan.algorithm.theta(model.state, indices)
+        return model.plan.algorithm.weights(model.state, indices)[0]
     return solved.copy() if indices is None else solved[indices]
 
 
 def weights(model: Model, top: int | None = None, min_abs: float = 0.0) -> Weights:
     """The non-zero weights of at least `min_abs` in size: in index order, or the `top` largest, largest first."""
     if top is not None and top < 0:
-        raise TdserveError(422, "out_of_range", "top must be at least 0", "top")
+        raise InvalidInput("out_of_range", "top must be at least 0", "top")
     plan, values = model.plan, theta(model)
     indices = np.flatnonzero(values)
     nonzero = len(indices)
@@ -42,7 +42,7 @@ def weights(model: Model, top: int | None = None, min_abs: float = 0.0) -> Weigh
 
 def state(model: Model) -> dict[str, Any]:
     with np.errstate(all="ignore"):
-        return {"steps": model.steps, "theta": theta(model), **model.plan.algorithm.expose(model.state, model.steps)}
+        return {"steps": model.steps, "theta": theta(model), **model.plan.algorithm.expose(model.state, model.steps, 0)}
 
 
 def nonzero(model: Model) -> int:

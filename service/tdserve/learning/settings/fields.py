@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, field_validator
 
-from tdserve.learning.batch import LARGEST
-from tdserve.learning.boxing import unboxed, whole
 from tdserve.learning.encoders import BLOCKS, Block
-from tdserve_client.errors import TdserveError
+from tdserve.learning.settings.scalars import unboxed, whole
+from tdserve_client.batch import LARGEST
+from tdserve_client.errors import InvalidInput, TdserveError
 
 MAX_FEATURES = 2**24
 MAX_MATRIX_FEATURES = 4096
@@ -95,6 +95,7 @@ class Settings(Changes):
     refit: Annotated[bool, Strict(), BeforeValidator(_flag)] | None = None
     w_decay: NonNegative | Auto | None = None
     updates_per_step: Annotated[int, Strict(), Field(ge=1, le=4096), BeforeValidator(whole)] | None = None
+    buffer_mib: Annotated[float, Strict(), Field(ge=1, le=2**14), BeforeValidator(unboxed)] | None = None
     index_base: Annotated[int, Strict(), Field(ge=0, le=1), BeforeValidator(whole)] = 0
     encoder: Annotated[list[Block], Field(min_length=1, max_length=1024, fail_fast=True)] | None = None
 
@@ -115,7 +116,7 @@ def parse_settings(given: Any) -> Settings:
 def parse_changes(given: Any) -> dict[str, Any]:
     for name in given if isinstance(given, Mapping) else ():
         if name in Settings.model_fields and name not in Changes.model_fields:
-            raise TdserveError(422, "fixed_setting", f"{name} cannot change; only alpha, beta and eta can", name)
+            raise InvalidInput("fixed_setting", f"{name} cannot change; only alpha, beta and eta can", name)
     return _parse(Changes, given).model_dump(exclude_none=True)  # type: ignore[no-any-return]
 
 
@@ -128,12 +129,12 @@ def unknown_field(name: str, known: Iterable[str], path: str = "") -> TdserveErr
         hint = "send terminated where no value follows, or truncated where the episode was cut short"
     else:
         hint = f"did you mean {nearest[0]}?" if nearest else f"the fields are {', '.join(known)}"
-    return TdserveError(422, "unknown_field", f"unknown field {name!r}; {hint}", f"{path}.{name}" if path else name)
+    return InvalidInput("unknown_field", f"unknown field {name!r}; {hint}", f"{path}.{name}" if path else name)
 
 
 def _parse(model: type[_Model], given: Any) -> Any:
     if not isinstance(given, Mapping):
-        raise TdserveError(422, "wrong_type", 'settings are an object, such as {"features": 13, "gamma": 0.9}')
+        raise InvalidInput("wrong_type", 'settings are an object, such as {"features": 13, "gamma": 0.9}')
     plain = _plain({name: value for name, value in given.items() if value is not None})
     try:
         return model.model_validate(plain)
@@ -174,12 +175,12 @@ def _explain(invalid: ValidationError, model: type[_Model], given: dict[str, Any
         f"[{part}]" if isinstance(part, int) else f".{part}" if part in names else "" for part in error["loc"][1:]
     )
     if error["type"] == "missing":
-        return TdserveError(422, "missing_field", f"{error['loc'][-1]} is required", field)
+        return InvalidInput("missing_field", f"{error['loc'][-1]} is required", field)
     if field in ("alpha", "beta") and error["type"].endswith("_type"):
         detail = f'{field} must be a number, "auto" or an object with initial, offset and power'
     else:
         detail = f"{field} {error['msg'].removeprefix('Input ').removeprefix('Value error, ')}"[:200]
-    return TdserveError(422, "bad_setting", detail.replace(str(10**50), "1e50"), field)
+    return InvalidInput("bad_setting", detail.replace(str(10**50), "1e50"), field)
 
 
 def _keys_within(value: Any) -> set[str]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
@@ -38,6 +39,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # no reference counting of arrays, which would cost more than a small update
 }
+_OWN_SOURCE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()  # for the options and the intrinsics
 _compilers: list[Callable[[], object]] = []
 
 
@@ -50,11 +52,10 @@ def kernel(*argument_types: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compile a function for exactly these types, on first use. It is cached on disk and runs without the GIL."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        # numba names the cache file after this, and by itself misses a change to a callee in another file.
-        function.__qualname__ += f"_{_source_digest()}"
-
         @cache
         def compiled() -> Any:
+            # numba names the cache file after this, and by itself misses a change to anything in another file.
+            function.__qualname__ += f"_{hashlib.sha256(_ingredients(function).encode()).hexdigest()[:12]}"
             return numba.njit(argument_types, cache=True, nogil=True, **_OPTIONS)(function)
 
         @wraps(function)
@@ -73,12 +74,12 @@ def compile_all() -> None:
         compiled()
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> Floats:
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector or table row straddles two needlessly."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 7)
-    start = -spare.__array_interface__["data"][0] % 64 // 8
-    return spare[start : start + size].reshape(shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spare = np.zeros(size + 63, np.uint8)
+    start = -spare.__array_interface__["data"][0] % 64
+    return spare[start : start + size].view(dtype).reshape(shape)
 
 
 def _prefetch(_context: Any, array: Any, offset: Any) -> Any:
@@ -97,7 +98,15 @@ def _prefetch(_context: Any, array: Any, offset: Any) -> Any:
 prefetch: Callable[[Floats, int], None] = intrinsic(_prefetch)
 
 
-@cache
-def _source_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(text for text in sources if b"@inlined" in text)).hexdigest()[:12]
+def _ingredients(value: Any, names: tuple[str, ...] = ()) -> str:
+    """All that numba compiles in: a function's code, and each function and constant that it uses by these names."""
+    value = getattr(value, "py_func", value)
+    if isinstance(value, FunctionType):
+        code, scope = value.__code__, value.__globals__
+        used = [_ingredients(scope[name], code.co_names) for name in code.co_names if name in scope]
+        return repr((code.co_code, code.co_consts, code.co_names, value.__defaults__, used, _OWN_SOURCE))
+    if isinstance(value, ModuleType) and value.__name__.startswith("tdserve"):
+        return repr([_ingredients(vars(value)[name]) for name in names if name in vars(value)])
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist())
+    return repr(value if isinstance(value, int | float | tuple) else getattr(value, "_fields", None))

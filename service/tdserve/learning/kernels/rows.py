@@ -1,44 +1,9 @@
 """Rows of features, dense or sparse, in the one form that kernels read."""
 
-from typing import NamedTuple
+from tdserve.learning.kernels.jit import INDICES, VECTOR, Floats, inlined
+from tdserve_client.batch import Rows
 
-import numpy as np
-
-from tdserve.learning.jit import INDICES, VECTOR, Floats, Ints, inlined
-
-NO_INDICES: Ints = np.zeros(0, np.int32)
-NO_VALUES: Floats = np.zeros(0)
 ROWS = (VECTOR, INDICES, INDICES)  # the kernel types of `*rows`
-
-
-class Rows(NamedTuple):
-    """Dense rows lie one after another in `values`, and `indptr` is empty. Sparse rows are CSR.
-
-    Sparse indices count from 0, come in any order and may repeat; repeats add up.
-    """
-
-    values: Floats
-    indptr: Ints = NO_INDICES
-    indices: Ints = NO_INDICES
-
-    @property
-    def is_sparse(self) -> bool:
-        return len(self.indptr) > 0
-
-    def part(self, start: int, stop: int, width: int) -> "Rows":
-        """Some of the rows, as a view where they are dense."""
-        if not self.is_sparse:
-            return Rows(self.values[start * width : stop * width])
-        first, last = self.indptr[start], self.indptr[stop]
-        return Rows(self.values[first:last], self.indptr[start : stop + 1] - first, self.indices[first:last])
-
-    def as_sparse(self, width: int) -> "Rows":
-        if self.is_sparse:
-            return self
-        matrix = self.values.reshape(-1, width)
-        rows, columns = np.nonzero(matrix)
-        indptr = np.searchsorted(rows, np.arange(len(matrix) + 1))
-        return Rows(matrix[rows, columns], indptr.astype(np.int32), columns.astype(np.int32))
 
 
 @inlined

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from tdserve.learning import image
-from tdserve.learning.model import Model, reserved_bytes
-from tdserve_client.errors import TdserveError
+from tdserve.formats import serialization
+from tdserve.learning.model.model import Model, reserved_bytes
+from tdserve_client.errors import InvalidInput, TdserveError
 
 FORMAT = 1
 _CHUNK = 2**20
 
 
 def write(model: Model, file: IO[bytes]) -> None:
-    header, arrays = image.take(model)
+    header, arrays = serialization.take(model)
     text = np.frombuffer(msgspec.json.encode(header), np.uint8)
     np.savez(file, allow_pickle=False, format=np.array(FORMAT, np.int64), header=text, **arrays)
 
@@ -43,19 +43,19 @@ class Snapshot:
             self._read("format", version)
             if version != FORMAT:
                 detail = f"the snapshot has format {version}, and this tdserve reads format {FORMAT}: upgrade it"
-                raise TdserveError(422, "newer_format", detail)
+                raise InvalidInput("newer_format", detail)
             header_bytes = self._archive.getinfo("header.npy").file_size
             if header_bytes > max_bytes / 2:
-                raise TdserveError(507, "out_of_memory", "the snapshot's settings do not fit within --max-memory")
+                raise TdserveError("out_of_memory", "the snapshot's settings do not fit within --max-memory")
             with self._archive.open("header.npy") as member:
                 _read_description(member)
-                self._header = msgspec.json.decode(member.read(header_bytes), type=image.Header)
-            self.plan = image.plan_of(self._header)
+                self._header = msgspec.json.decode(member.read(header_bytes), type=serialization.Header)
+            self.plan = serialization.plan_of(self._header)
         self.nbytes = reserved_bytes(self.plan) + self._header.stream_bytes
 
     def load(self) -> Model:
         with _refusing():
-            model = image.rebuild(self._header, self.plan, self._read)
+            model = serialization.rebuild(self._header, self.plan, self._read)
             if self._unread:
                 raise ValueError(f"{min(self._unread)} does not belong in it")
         return model
@@ -92,4 +92,4 @@ def _refusing() -> Iterator[None]:
         zipfile.BadZipFile, zlib.error, msgspec.DecodeError,
     ) as error:  # fmt: skip
         cause = str(error.args[0] if error.args else error)[:120]
-        raise TdserveError(422, "bad_snapshot", f"this is not a whole tdserve snapshot: {cause}") from None
+        raise InvalidInput("bad_snapshot", f"this is not a whole tdserve snapshot: {cause}") from None

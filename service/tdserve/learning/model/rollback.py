@@ -7,8 +7,8 @@ renewed once they are too large or took too long, so both cost a constant share 
 import numpy as np
 
 from tdserve.learning.algorithms.base import State
-from tdserve.learning.batch import Batch
-from tdserve.learning.streams import Carry
+from tdserve.learning.model.streams import Carry
+from tdserve_client.batch import Batch
 
 BATCH_BYTES = 1024  # the Python objects around a batch's arrays
 REPLAY_SECONDS, BYTE_SECONDS = 0.001, 2e-9  # replay takes at most the first, plus the second for each byte of state

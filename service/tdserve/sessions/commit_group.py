@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from tdserve.learning import messages, reads
-from tdserve.learning.batch import Batch, Layout
-from tdserve.learning.model import Model
+from tdserve.learning.model import queries
+from tdserve.learning.model.model import Model
 from tdserve.sessions import workers
 from tdserve.sessions.limits import Limits
-from tdserve.store.records import Lesson
-from tdserve_client.errors import TdserveError
+from tdserve.store.records import LearnedBatch
+from tdserve.wire import messages
+from tdserve_client.batch import Batch, InputSpec
+from tdserve_client.errors import Conflict, TdserveError, from_dict
 from tdserve_client.results import Reply
 
 Answer = Reply | TdserveError
@@ -34,11 +35,11 @@ class Message(Struct):
 Decoder = Callable[[bytes, bool], Message]
 
 
-class Sitting:
+class CommitGroup:
     def __init__(self, name: str, model: Model, limits: Limits) -> None:
         self._name, self._model, self._limits = name, model, limits
         self.answers: list[Answer] = []
-        self.lessons: list[Lesson] = []
+        self.lessons: list[LearnedBatch] = []
         self.seconds = 0.0  # spent on learning
 
     async def run(self, bodies: Sequence[Body], decode: Decoder) -> None:
@@ -88,7 +89,7 @@ class Sitting:
             cause = "is too old to recognise" if back > 0 else "is ahead of its stream"
         else:
             cause = "is of a stream that is new or has been forgotten"
-        raise TdserveError(409, "sequence", f"seq {message.seq} {cause}; the next is {expected}", "seq", expected)
+        raise Conflict("sequence", f"seq {message.seq} {cause}; the next is {expected}", "seq", expected)
 
     def _end_of_run(self, arrived: list[Message], start: int) -> int:
         """Lists of transitions that follow one another in one stream are learned as one batch."""
@@ -107,8 +108,8 @@ class Sitting:
     async def _predict(self, question: Any) -> None:
         model, layout = self._model, self._model.plan.layout
         row = messages.from_state(question, layout, several=False, prefix="predict.")
-        work = reads.predicting_work(model, 1, len(row.values), question.fresh)
-        values = await workers.compute(work, reads.predict, model, row, f"predict.{layout.row_field}", question.fresh)
+        work = queries.predicting_work(model, 1, len(row.values), question.fresh)
+        values = await workers.compute(work, queries.predict, model, row, f"predict.{layout.row_field}", question.fresh)
         self.answers.append(Reply(0, model.steps, values.item()))
 
     async def _learn(self, run: list[Message]) -> None:
@@ -129,7 +130,7 @@ class Sitting:
         steps, started = model.steps, time.perf_counter()
         predictions = await workers.compute(model.work(batch, stream), model.learn, batch, stream, digests)
         self.seconds += time.perf_counter() - started
-        self.lessons.append(Lesson(stream, digests, batch))
+        self.lessons.append(LearnedBatch(stream, digests, batch))
         done, item = 0, predictions.item
         for count in counts or (len(predictions),):
             done += count
@@ -142,7 +143,7 @@ def _listed_rows(content: Content) -> int:
     return max(len(part) if type(part) is list else 0 for part in parts)
 
 
-def _to_batch(content: Content, naming: str, layout: Layout) -> Batch:
+def _to_batch(content: Content, naming: str, layout: InputSpec) -> Batch:
     if isinstance(content, (tuple, list)):
         return messages.from_transitions(content, layout, naming)
     if isinstance(content, messages.Columns):
@@ -153,12 +154,12 @@ def _to_batch(content: Content, naming: str, layout: Layout) -> Batch:
     raise content
 
 
-def _decode_long(decode: Decoder, body: bytes, binary: bool, layout: Layout) -> Message:
+def _decode_long(decode: Decoder, body: bytes, binary: bool, layout: InputSpec) -> Message:
     """Go all the way to a batch, so that the swollen form is gone before the next long message is decoded."""
     message = decode(body, binary)
     try:
         if not isinstance(message.content, messages.Question):
             message.content = _to_batch(message.content, message.naming, layout)
     except TdserveError as refusal:
-        message.content = TdserveError(**refusal.to_dict())  # without the frames that hold that form
+        message.content = from_dict(refusal.to_dict())  # without the frames that hold that form
     return message

@@ -10,12 +10,12 @@ import pydantic_core
 import xxhash
 from msgspec import UNSET, Struct, UnsetType
 
-from tdserve.learning import messages
-from tdserve.learning.messages import Columns, Numbers, Question, Raw, Sparse, States, Transition
-from tdserve.learning.settings import unknown_field
-from tdserve.learning.streams import DEFAULT_STREAM, check_stream_name
-from tdserve.sessions.sitting import Message
-from tdserve_client.errors import TdserveError
+from tdserve.learning.model.streams import DEFAULT_STREAM, check_stream_name
+from tdserve.learning.settings.fields import unknown_field
+from tdserve.sessions.commit_group import Message
+from tdserve.wire import messages
+from tdserve.wire.messages import Columns, Numbers, Question, Raw, Sparse, States, Transition
+from tdserve_client.errors import InvalidInput, TdserveError
 
 
 class Envelope(Transition[Raw], Generic[Raw]):
@@ -83,7 +83,7 @@ def decode_query(max_values: int, body: bytes, binary: bool) -> Query[Any]:
     _check_swelling(body, max_values)
     query: Query[Any] = _decode(_QUERIES, body, binary)
     if query.columns is not UNSET and (query.phi is not UNSET or query.obs is not UNSET):
-        raise TdserveError(422, "mixed_forms", "send either one row or columns, not both", "columns")
+        raise InvalidInput("mixed_forms", "send either one row or columns, not both", "columns")
     return query
 
 
@@ -105,14 +105,14 @@ def _check_swelling(body: bytes, max_values: int) -> None:
     except (msgspec.DecodeError, UnicodeError):
         if len(body) - 8 * body.count(_FLOAT64_MARK) > max_values:
             detail = "decoded, these lists would not fit within --max-memory; send raw columns, or split the message"
-            raise TdserveError(413, "too_large", detail) from None
+            raise InvalidInput("too_large", detail) from None
 
 
 def _other_form(envelope: Envelope[Any]) -> Message:
     form = "predict" if envelope.predict is not UNSET else "columns" if envelope.transitions is UNSET else "transitions"
     for field in (*Transition.__struct_fields__, "columns", "transitions", *(("seq",) if form == "predict" else ())):
         if field != form and getattr(envelope, field) is not UNSET:
-            raise TdserveError(422, "mixed_forms", f"{field} cannot stand beside {form}; put it inside", field)
+            raise InvalidInput("mixed_forms", f"{field} cannot stand beside {form}; put it inside", field)
     content = getattr(envelope, form)
     return Message([content] if isinstance(content, Transition) else content, messages.SEVERAL, envelope.stream)  # type: ignore[arg-type]
 
@@ -120,7 +120,7 @@ def _other_form(envelope: Envelope[Any]) -> Message:
 def _seq(given: Any) -> int:
     seq = given[0] if type(given) is tuple else given
     if not (0 <= seq <= 2**53 and seq == int(seq)):
-        raise TdserveError(422, "out_of_range", "seq must be a whole number, from 0", "seq")
+        raise InvalidInput("out_of_range", "seq must be a whole number, from 0", "seq")
     return int(seq)
 
 
@@ -135,7 +135,7 @@ def _decode(decoders: tuple[Any, Any], body: bytes, binary: bool) -> Any:
     except (msgspec.DecodeError, UnicodeError, TypeError) as malformed:
         raise _refuse_bytes(str(malformed), text, binary, len(body) - len(text)) from None
     except RecursionError:
-        raise TdserveError(422, "malformed", "the body is nested too deeply") from None
+        raise InvalidInput("malformed", "the body is nested too deeply") from None
 
 
 def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
@@ -148,9 +148,9 @@ def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
         return unknown_field(cause.partition("`")[2].removesuffix("`"), _fields_at(path, is_query), path)
     if cause.startswith("Object missing required field `"):
         missing = cause.split("`")[1]
-        return TdserveError(422, "missing_field", f"{missing} is missing", f"{path}.{missing}")
+        return InvalidInput("missing_field", f"{missing} is missing", f"{path}.{missing}")
     if "out of range" in cause:
-        return TdserveError(422, "out_of_range", "a number's size is at most 1e50", path or None)
+        return InvalidInput("out_of_range", "a number's size is at most 1e50", path or None)
     found = cause.rpartition("got `")[2].rstrip("`").replace("None", "null")
     what = {"str": "text", "bool": "true or false", "array": "a list", "object": "an object", "null": "null"}
     hint = {"str": "; write numbers without quotes", "null": "; NaN and infinity are often written so"}
@@ -159,7 +159,7 @@ def _refuse_field(complaint: str, is_query: bool) -> TdserveError:
     if path.endswith("rho"):
         hint["bool"] = "; an episode's end goes in terminated"
     detail = f"{path or 'the body'} cannot be {what.get(found, 'of this type')}{hint.get(found, '') if path else ''}"
-    return TdserveError(422, "wrong_type", detail, path or None)
+    return InvalidInput("wrong_type", detail, path or None)
 
 
 def _fields_at(path: str, is_query: bool) -> tuple[str, ...]:
@@ -188,6 +188,4 @@ def _refuse_bytes(complaint: str, body: bytes, binary: bool, skipped: int) -> Td
     elif b"nan" in around or b"inf" in around:
         cause = "NaN and infinity are not allowed"
     where = f" at byte {byte + skipped}" if located or "truncated" in cause else ""
-    return TdserveError(
-        422, "malformed", f"the body is not valid {'MessagePack' if binary else 'JSON'}{where}: {cause}"
-    )
+    return InvalidInput("malformed", f"the body is not valid {'MessagePack' if binary else 'JSON'}{where}: {cause}")

@@ -10,14 +10,14 @@ import numpy as np
 from tdserve.learning import diagnostics
 from tdserve.learning.algorithms import registry
 from tdserve.learning.algorithms.base import State, Task
-from tdserve.learning.batch import Layout
 from tdserve.learning.encoders import Encoder
-from tdserve.learning.jit import aligned_zeros
-from tdserve.learning.settings import MAX_FEATURES, MAX_MATRIX_FEATURES, Settings, parse_changes, parse_settings
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import aligned_zeros
+from tdserve.learning.settings.fields import MAX_FEATURES, MAX_MATRIX_FEATURES, Settings, parse_changes, parse_settings
+from tdserve_client.batch import InputSpec
+from tdserve_client.errors import InvalidInput
 
 
-class Plan:
+class ResolvedSettings:
     """`created` are the settings that the session was made with, and `changes` what has been changed since."""
 
     def __init__(self, created: Any, changes: Mapping[str, Any] | None = None) -> None:
@@ -29,12 +29,12 @@ class Plan:
         self.encoder = Encoder(given.encoder, count, given.index_base) if given.encoder else None
         if self.encoder:
             self.features = self.encoder.features
-            self.layout = Layout(self.encoder.inputs, given.gamma, given.index_base, "obs", not self.encoder.exact)
+            self.layout = InputSpec(self.encoder.inputs, given.gamma, given.index_base, "obs", not self.encoder.exact)
         elif count:
             self.features = count
-            self.layout = Layout(count, given.gamma, given.index_base)
+            self.layout = InputSpec(count, given.gamma, given.index_base)
         else:
-            raise TdserveError(422, "missing_field", "features is required, unless an encoder is given", "features")
+            raise InvalidInput("missing_field", "features is required, unless an encoder is given", "features")
         self._check_lists()
 
         self._as_created = self._resolve(given)
@@ -47,7 +47,10 @@ class Plan:
         self.algorithm = self.method.build(
             Task(self.settings, self.features, self.theta0, self.changes.get("alpha") == "auto", unit_scale)
         )
-        self.shapes = {**self.algorithm.shapes(), **diagnostics.shapes(self.features)}
+        self.shapes = {
+            **{name: spec.shape for name, spec in self.algorithm.arrays.items()},
+            **diagnostics.shapes(self.features),
+        }
         text = msgspec.json.encode(self.config)  # long with names, theta0 or listed centres
         self.settings_bytes = 64 * text.count(b",") + 3 * len(text)
         self.state_bytes = 8 * sum(map(math.prod, self.shapes.values()))
@@ -62,15 +65,15 @@ class Plan:
             )
         else:
             return
-        raise TdserveError(422, "too_many_features", detail, "encoder" if self.encoder else "features")
+        raise InvalidInput("too_many_features", detail, "encoder" if self.encoder else "features")
 
-    def changed(self, changes: Any) -> "Plan":
+    def changed(self, changes: Any) -> "ResolvedSettings":
         changes = parse_changes(changes)
         if changes.get("alpha") == "auto":  # automatic steps are both or neither
             changes.setdefault("beta", "auto")
-        return Plan(self.created.to_dict(), {**self.changes, **changes})
+        return ResolvedSettings(self.created.to_dict(), {**self.changes, **changes})
 
-    def differences(self, other: "Plan") -> list[str]:
+    def differences(self, other: "ResolvedSettings") -> list[str]:
         """The settings in which two sessions were created differently, once defaults are filled in."""
         ours, theirs = self._as_created.to_dict(), other._as_created.to_dict()
         differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
@@ -102,9 +105,9 @@ class Plan:
         theta0 = self.created.theta0
         if theta0 is not None and len(theta0) != self.features:
             detail = f"theta0 has {len(theta0)} values; the session has {self.features} features"
-            raise TdserveError(422, "wrong_length", detail, "theta0")
+            raise InvalidInput("wrong_length", detail, "theta0")
         seen: set[str] = set()
         for position, name in enumerate(self.feature_names or ()):
             if name in seen:
-                raise TdserveError(422, "bad_setting", f"two features are named {name[:40]!r}", f"features[{position}]")
+                raise InvalidInput("bad_setting", f"two features are named {name[:40]!r}", f"features[{position}]")
             seen.add(name)

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET, Struct
 
-from tdserve.learning.batch import Layout
-from tdserve.learning.jit import Floats, Ints
-from tdserve.learning.rows import NO_INDICES, NO_VALUES, Rows
-from tdserve_client.errors import TdserveError
+from tdserve.learning.kernels.jit import Floats, Ints
+from tdserve_client.batch import NO_INDICES, NO_VALUES, InputSpec, Rows
+from tdserve_client.errors import InvalidInput
 
 Row = bytes | tuple[bytes, bytes] | None  # dense float64s; sparse int32 indices and float64 values; or left out
 _RAW_TYPES = {"terminated": "u1", "truncated": "u1", "indices": "<i4", "indptr": "<i4"}  # the rest are float64
@@ -26,14 +25,14 @@ def number(value: Any, field: str) -> float:
     numbers = vector(value, field)
     if len(numbers) != 1:
         detail = f"{field} has {len(numbers)} values; a transition takes one, and several go in 'columns'"
-        raise TdserveError(422, "wrong_length", detail, field)
+        raise InvalidInput("wrong_length", detail, field)
     return float(numbers[0])
 
 
 def column(value: Any, field: str, count: int) -> Floats:
     numbers = vector(value, field)
     if len(numbers) != count:
-        raise TdserveError(422, "wrong_length", f"{field} has {len(numbers)} values; reward has {count}", field)
+        raise InvalidInput("wrong_length", f"{field} has {len(numbers)} values; reward has {count}", field)
     return numbers
 
 
@@ -42,8 +41,7 @@ def vector(value: Any, field: str) -> Floats:
     numbers = _array(value, field)
     if numbers.size not in (0, max(numbers.shape, default=1)):
         shape = " x ".join(map(str, numbers.shape))
-        raise TdserveError(
-            422,
+        raise InvalidInput(
             "wrong_shape",
             f"{field} is a {shape} table; it must be one list of numbers, and several rows go in 'columns'",
             field,
@@ -51,7 +49,7 @@ def vector(value: Any, field: str) -> Floats:
     return numbers.reshape(-1)
 
 
-def row(value: Any, layout: Layout, field: str) -> Row:
+def row(value: Any, layout: InputSpec, field: str) -> Row:
     width = layout.width
     if type(value) is list:
         try:
@@ -67,11 +65,11 @@ def row(value: Any, layout: Layout, field: str) -> Row:
         return _dense_row(value, layout, field)
     indices, values, indptr = sparse
     if indptr is not None and indptr.tolist() != [0, len(indices)]:
-        raise TdserveError(422, "wrong_shape", f"{field} must be one row; several go in 'columns'", field)
+        raise InvalidInput("wrong_shape", f"{field} must be one row; several go in 'columns'", field)
     return indices.tobytes(), values.tobytes()
 
 
-def join(parts: list[Row], layout: Layout, dense: bool) -> Rows:
+def join(parts: list[Row], layout: InputSpec, dense: bool) -> Rows:
     """Rows from what `row` gave. `dense` says that no part is sparse."""
     if dense:
         if None in parts:
@@ -87,7 +85,7 @@ def join(parts: list[Row], layout: Layout, dense: bool) -> Rows:
     return Rows(np.frombuffer(b"".join(values)), np.array(indptr, np.int32), np.frombuffer(b"".join(indices), np.int32))
 
 
-def rows(value: Any, layout: Layout, field: str, count: int | None, ignored: Floats | None = None) -> Rows:
+def rows(value: Any, layout: InputSpec, field: str, count: int | None, ignored: Floats | None = None) -> Rows:
     """A column of `count` rows, or of any number. Rows marked in `ignored` may be empty, or all left out."""
     left_out = value is UNSET or (type(value) is list and not value)
     if left_out and ignored is not None and ignored.all():
@@ -103,11 +101,11 @@ def rows(value: Any, layout: Layout, field: str, count: int | None, ignored: Flo
         result = _dense_rows(value, layout, field, count)
     found = len(result.indptr) - 1 if result.is_sparse else len(result.values) // layout.width
     if count not in (None, found):
-        raise TdserveError(422, "wrong_length", f"{field} has {found} rows; reward has {count} values", field)
+        raise InvalidInput("wrong_length", f"{field} has {found} rows; reward has {count} values", field)
     return result
 
 
-def _listed_rows(items: Any, layout: Layout, field: str, count: int | None, ignored: Floats | None) -> Rows:
+def _listed_rows(items: Any, layout: InputSpec, field: str, count: int | None, ignored: Floats | None) -> Rows:
     one_row = count == 1 or (count is None and len(items) == layout.width)
     if one_row and len(items) > 1 and all(isinstance(item, list) and len(item) == 1 for item in items):
         items = [items]  # the only row, as k x 1
@@ -119,7 +117,7 @@ def _listed_rows(items: Any, layout: Layout, field: str, count: int | None, igno
     return join(parts, layout, layout.row_field == "obs" or set(map(type, parts)) == {bytes})
 
 
-def _dense_rows(value: Any, layout: Layout, field: str, count: int | None) -> Rows:
+def _dense_rows(value: Any, layout: InputSpec, field: str, count: int | None) -> Rows:
     numbers, width = _array(value, field), layout.width
     if not numbers.size:
         return Rows(NO_VALUES)
@@ -127,31 +125,31 @@ def _dense_rows(value: Any, layout: Layout, field: str, count: int | None) -> Ro
         numbers = numbers.reshape((-1, 1) if width == 1 and count != 1 else (1, -1))
         if len(numbers) == 1 and count not in (None, 1):
             detail = f"{field} is one flat list; it must be a list of {count} rows, as reward has {count} values"
-            raise TdserveError(422, "wrong_length", detail, field)
+            raise InvalidInput("wrong_length", detail, field)
     elif numbers.ndim < 2:
         count = count or (numbers.size // width if not layout.longer_rows else 1) or 1
         if numbers.size % count:
             detail = f"{field} has {numbers.size} values, which do not make {count} rows of {width}"
-            raise TdserveError(422, "wrong_length", detail, field)
+            raise InvalidInput("wrong_length", detail, field)
         numbers = numbers.reshape(count, -1)
     numbers = numbers.reshape(len(numbers), -1)
     _check_width(numbers.shape[1], layout, field, "rows of ")
     return Rows(np.ascontiguousarray(numbers[:, :width], np.float64).reshape(-1))
 
 
-def _dense_row(value: Any, layout: Layout, field: str) -> bytes:
+def _dense_row(value: Any, layout: InputSpec, field: str) -> bytes:
     numbers = _array(value, field).reshape(-1) if layout.row_field == "obs" else vector(value, field)
     _check_width(len(numbers), layout, field, "")
     return numbers[: layout.width].astype(np.float64).tobytes()
 
 
-def _check_width(found: int, layout: Layout, field: str, what: str) -> None:
+def _check_width(found: int, layout: InputSpec, field: str, what: str) -> None:
     if found == layout.width or (found > layout.width and layout.longer_rows):
         return
     wanted = f"session has {layout.width} features" if layout.row_field == "phi" else f"encoder reads {layout.width}"
     if layout.row_field == "obs" and layout.width == 1:
         wanted += " (for more inputs, give low and high as lists; for several observations, a table of one column)"
-    raise TdserveError(422, "wrong_length", f"{field} has {what}{found} values; the {wanted}", field)
+    raise InvalidInput("wrong_length", f"{field} has {what}{found} values; the {wanted}", field)
 
 
 def _packed_sparse(row: Any, index_base: int) -> tuple[bytes, bytes] | None:
@@ -168,13 +166,13 @@ def _packed_sparse(row: Any, index_base: int) -> tuple[bytes, bytes] | None:
         return None
 
 
-def _sparse_parts(value: Any, layout: Layout, field: str) -> tuple[Ints, Floats, Ints | None] | None:
+def _sparse_parts(value: Any, layout: InputSpec, field: str) -> tuple[Ints, Floats, Ints | None] | None:
     """The indices, values and indptr of a sparse row or column; None if it is not sparse."""
     if isinstance(value, Struct):
         indices, values, indptr = value.indices, value.values, value.indptr  # type: ignore[attr-defined]
     elif isinstance(value, dict):
         if unknown := value.keys() - {"indices", "values", "indptr"}:
-            raise TdserveError(422, "unknown_field", "a sparse row has indices and values", f"{field}.{unknown.pop()}")
+            raise InvalidInput("unknown_field", "a sparse row has indices and values", f"{field}.{unknown.pop()}")
         indices, values, indptr = (value.get(part, UNSET) for part in ("indices", "values", "indptr"))
     elif hasattr(value, "tocsr"):  # SciPy counts from 0 whatever the session does
         _check_width(value.shape[-1], layout, field, "rows of ")
@@ -184,12 +182,12 @@ def _sparse_parts(value: Any, layout: Layout, field: str) -> tuple[Ints, Floats,
     else:
         return None
     if layout.row_field == "obs":
-        raise TdserveError(422, "wrong_type", f"{field} must be a list of numbers", field)
+        raise InvalidInput("wrong_type", f"{field} must be a list of numbers", field)
     indices = _whole_numbers(indices, f"{field}.indices")
     values = np.ones(len(indices)) if values is UNSET else vector(values, f"{field}.values")
     if len(values) != len(indices):
         detail = f"{field} has {len(indices)} indices and {len(values)} values"
-        raise TdserveError(422, "wrong_length", detail, f"{field}.values")
+        raise InvalidInput("wrong_length", detail, f"{field}.values")
     return (
         indices - np.int32(layout.index_base) if layout.index_base else indices,
         np.ascontiguousarray(values, np.float64),
@@ -202,7 +200,7 @@ def _csr(indices: Ints, values: Floats, indptr: Ints | None, field: str) -> Rows
         indptr = np.array([0, len(indices)], np.int32)
     if not len(indptr) or indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
         detail = f"indptr must start at 0, never fall, and end at the number of indices, {len(indices)}"
-        raise TdserveError(422, "bad_index", detail, f"{field}.indptr")
+        raise InvalidInput("bad_index", detail, f"{field}.indptr")
     return Rows(values, indptr, indices)
 
 
@@ -210,33 +208,33 @@ def _whole_numbers(value: Any, field: str) -> Ints:
     numbers = vector(value, field)
     if numbers.dtype != np.int32:
         if numbers.dtype == np.bool_:
-            raise TdserveError(422, "wrong_type", f"{field} must hold positions, not a mask", field)
+            raise InvalidInput("wrong_type", f"{field} must hold positions, not a mask", field)
         whole = (np.abs(numbers) <= _LARGEST_INDEX) & (numbers == np.floor(numbers))
         if not whole.all():
             position = int(whole.argmin())
             detail = f"{numbers[position]:g} is not an index: it must be a whole number within the session's features"
-            raise TdserveError(422, "bad_index", detail, f"{field}[{position}]")
+            raise InvalidInput("bad_index", detail, f"{field}[{position}]")
     return np.ascontiguousarray(numbers, np.int32)
 
 
 def _array(value: Any, field: str) -> Floats:
     if value is UNSET:
         hint = "; only a terminated transition may leave it out" if field.endswith("_next") else ""
-        raise TdserveError(422, "missing_field", f"{field} is missing{hint}", field)
+        raise InvalidInput("missing_field", f"{field} is missing{hint}", field)
     if isinstance(value, memoryview):
         element = np.dtype(_RAW_TYPES.get(field.rpartition(".")[2], "<f8"))
         if value.nbytes % element.itemsize:
             detail = f"{field} has {value.nbytes} bytes, which is not a whole number of {element.name} values"
-            raise TdserveError(422, "wrong_length", detail, field)
+            raise InvalidInput("wrong_length", detail, field)
         return np.frombuffer(value, element)
     try:
         numbers = np.asarray(value)
     except ValueError:
-        raise TdserveError(422, "wrong_shape", f"{field} holds lists of different lengths", field) from None
+        raise InvalidInput("wrong_shape", f"{field} holds lists of different lengths", field) from None
     if numbers.dtype.kind not in "biuf":
-        raise TdserveError(422, "wrong_type", f"{field} must hold numbers only", field)
+        raise InvalidInput("wrong_type", f"{field} must hold numbers only", field)
     if field == "rho" and numbers.dtype.kind == "b":
-        raise TdserveError(422, "wrong_type", "rho cannot be true or false; an episode's end goes in terminated", field)
+        raise InvalidInput("wrong_type", "rho cannot be true or false; an episode's end goes in terminated", field)
     return numbers
 
 

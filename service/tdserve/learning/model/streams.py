@@ -6,32 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from msgspec import Struct
 
-from tdserve.learning.jit import Floats, Ints
-from tdserve.learning.rows import NO_INDICES, NO_VALUES
-from tdserve_client.errors import TdserveError
+from tdserve.learning.algorithms.base import Carry
+from tdserve_client.batch import NO_INDICES, NO_VALUES
+from tdserve_client.errors import InvalidInput
 
 DEFAULT_STREAM = "default"
 MAX_STREAMS = 4096
 MAX_STREAM_NAME = 128
 RESEND_WINDOW = 1024  # how many of a stream's last messages are recognised when sent again
 
-# Places in Carry.scalars. All are zero at the start of an episode.
-LAST_DISCOUNT, FOLLOW_ON, LAST_VALUE, TRACE_NORM = range(4)
 RETURNS = 4  # from here on, the running returns of the diagnostics
 CARRY_SCALARS = 24
 
 
-class Carry(Struct, frozen=True, gc=False):
-    """What passes from one of a stream's transitions to the next. Learning makes a new one and leaves this as it is."""
-
-    scalars: Floats = np.zeros(CARRY_SCALARS)
-    trace_indices: Ints = NO_INDICES
-    trace_values: Floats = NO_VALUES
-
-
-FRESH = Carry()
+FRESH = Carry(np.zeros(CARRY_SCALARS), NO_INDICES, NO_VALUES)
 
 
 def stream_bytes(trace_entries: int, numbered: int) -> int:
@@ -93,4 +82,4 @@ class Streams:
 
 def check_stream_name(name: object) -> None:
     if not (isinstance(name, str) and 0 < len(name) <= MAX_STREAM_NAME):
-        raise TdserveError(422, "bad_name", f"stream must be text of 1 to {MAX_STREAM_NAME} characters", "stream")
+        raise InvalidInput("bad_name", f"stream must be text of 1 to {MAX_STREAM_NAME} characters", "stream")

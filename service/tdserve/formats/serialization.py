@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from tdserve.learning import diagnostics
 from tdserve.learning.algorithms.base import State
-from tdserve.learning.jit import aligned_zeros
-from tdserve.learning.model import Model
-from tdserve.learning.plan import Plan
-from tdserve.learning.streams import (
+from tdserve.learning.kernels.jit import aligned_zeros
+from tdserve.learning.model.model import Model
+from tdserve.learning.model.streams import (
     CARRY_SCALARS,
     MAX_STREAM_NAME,
     MAX_STREAMS,
@@ -23,6 +22,7 @@ from tdserve.learning.streams import (
     Streams,
     stream_bytes,
 )
+from tdserve.learning.settings.resolved import ResolvedSettings
 from tdserve_client.errors import TdserveError
 
 Count = Annotated[int, Meta(ge=0, le=2**60)]
@@ -62,7 +62,7 @@ def take(model: Model) -> tuple[Header, Arrays]:
     return Header(plan.created.to_dict(), plan.changes, model.steps, listed), arrays
 
 
-def rebuild(header: Header, plan: Plan, read: Reader) -> Model:
+def rebuild(header: Header, plan: ResolvedSettings, read: Reader) -> Model:
     """Raises ValueError if the arrays do not fit the header, or would lead a kernel out of bounds."""
     state = read_state(plan, read) if header.steps else None
     if any(stream.trace_entries > plan.features for stream in header.streams):
@@ -90,7 +90,7 @@ def rebuild(header: Header, plan: Plan, read: Reader) -> Model:
     return Model(plan, state, header.steps, streams)
 
 
-def read_state(plan: Plan, read: Reader) -> State:
+def read_state(plan: ResolvedSettings, read: Reader) -> State:
     state = {name: aligned_zeros(shape) for name, shape in plan.shapes.items()}
     for name, target in state.items():
         read(name, target)
@@ -98,8 +98,8 @@ def read_state(plan: Plan, read: Reader) -> State:
     return state
 
 
-def plan_of(header: Header) -> Plan:
+def plan_of(header: Header) -> ResolvedSettings:
     try:
-        return Plan(header.settings, header.changes)
+        return ResolvedSettings(header.settings, header.changes)
     except TdserveError as error:
         raise ValueError(f"its settings are wrong: {error}") from None

@@ -1,0 +1,1 @@
+"""A session's settings: as given, and with every default filled in."""
