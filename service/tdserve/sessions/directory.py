@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from tdserve.sessions.budget import Budget
 from tdserve.sessions.limits import Limits
 from tdserve.sessions.session import Session, as_refusal
 from tdserve.sessions.stored import Progress
@@ -25,6 +26,7 @@ CLOSING_SECONDS = 3.0  # for checkpoints at shutdown, which only shorten the nex
 class Directory:
     def __init__(self, store: Store, limits: Limits) -> None:
         self.store, self.limits = store, limits
+        self.budget = Budget(limits.budget_bytes)
         self.held: dict[str, Session] = {}  # those that are in memory
         self.transitions = 0  # learned since the server started
         self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()

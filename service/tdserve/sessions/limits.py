@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from tdserve.learning.settings.fields import MAX_FEATURES, MAX_MATRIX_FEATURES
 from tdserve_client.errors import TdserveError
 
+LEAST_BUDGET = 2**27  # two of the largest messages, by default
+
 
 @dataclass
 class Limits:
@@ -13,6 +15,11 @@ class Limits:
     max_matrix_features: int = MAX_MATRIX_FEATURES
     used: int = 0
     _shares: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def budget_bytes(self) -> int:
+        """For messages, replies and working space, beside the sessions' own memory."""
+        return max(self.max_memory // 2, LEAST_BUDGET)
 
     def share(self, name: str) -> int:
         return self._shares.get(name, 0)
