@@ -1,9 +1,9 @@
 """What the store needs of a database, and the tables that it keeps there."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 import xxhash
 
@@ -30,6 +30,13 @@ class UnusableStoreError(Exception):
     """The store cannot be opened, and has not been changed."""
 
 
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
 class Database(ABC):
     """One connection, used by one thread at a time. Statements mark parameters with `?`."""
 
@@ -39,8 +46,8 @@ class Database(ABC):
     errors: tuple[type[Exception], ...] = ()
 
     @abstractmethod
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Iterable[Any]:
-        """Run a statement, as a transaction of its own unless within `transaction`, and return its rows."""
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
+        """Run a statement. Outside `transaction`, a shared database is only read: its own isolation level applies."""
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Any]: ...

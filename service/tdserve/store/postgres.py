@@ -1,14 +1,13 @@
 """The shared store: a PostgreSQL database that any number of nodes use."""
 
-import select
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from tdserve.store.database import FORMAT, SCHEMA, Database, UnusableStoreError, check_format
+from tdserve.store.database import FORMAT, SCHEMA, Cursor, Database, UnusableStoreError, check_format
 
 _TYPES = {
     "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
@@ -19,8 +18,10 @@ _TYPES = {
 _SETUP_LOCK = int.from_bytes(b"tdsv")
 # A database that has gone silent is noticed within seconds, unless the URL says otherwise.
 _PATIENCE = {"connect_timeout": 3, "tcp_user_timeout": 5000, "keepalives_idle": 3, "keepalives_interval": 1}
-# A node that is paused within a transaction must not keep its sessions locked.
-_TIMEOUTS = "SET idle_in_transaction_session_timeout = '3s'; SET lock_timeout = '5s'"
+# A pooler may give each transaction another backend, so nothing is set for longer than one. The time-outs keep a node
+# that is paused within a transaction from keeping its sessions locked.
+_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL lock_timeout = '5s'"""
 
 
 class Postgres(Database):
@@ -32,6 +33,7 @@ class Postgres(Database):
             self._parameters: dict[str, Any] = {**_PATIENCE, **psycopg.conninfo.conninfo_to_dict(url)}
         except psycopg.Error:  # whose message may quote the password
             raise UnusableStoreError("--store is not a valid PostgreSQL URL") from None
+        self._parameters["client_encoding"] = "UTF8"  # else a SQL_ASCII database gives text as bytes
         try:
             self._connection = self._connect()
             with self.transaction():
@@ -39,11 +41,20 @@ class Postgres(Database):
         except psycopg.Error as error:
             raise UnusableStoreError(f"cannot use the PostgreSQL store: {str(error).splitlines()[0]}") from None
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Iterable[Any]:
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
         return self._live().execute(sql.replace("?", "%s"), parameters, binary=True)
 
-    def transaction(self) -> AbstractContextManager[Any]:
-        return self._live().transaction()
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        connection = self._live()
+        try:
+            connection.execute(_BEGIN)
+            yield
+            connection.commit()
+        except BaseException:
+            with suppress(psycopg.Error):
+                connection.rollback()
+            raise
 
     def close(self) -> None:
         self._connection.close()
@@ -53,15 +64,14 @@ class Postgres(Database):
         return primary or "the database cannot be reached"
 
     def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(**self._parameters, autocommit=True)
-        connection.execute(_TIMEOUTS)
-        return connection
+        """Without prepared statements, which a pooler would mix up."""
+        return psycopg.connect(**self._parameters, autocommit=True, prepare_threshold=None)
 
     def _live(self) -> psycopg.Connection[Any]:
-        """Between transactions, replace a connection that has ended. An idle one has something to read only then."""
+        """Between transactions, replace a connection that has ended."""
         connection = self._connection
         if connection.closed or (
-            connection.info.transaction_status == TransactionStatus.IDLE and _readable(connection)
+            connection.info.transaction_status == TransactionStatus.IDLE and _has_ended(connection)
         ):
             connection.close()
             self._connection = self._connect()
@@ -79,7 +89,11 @@ class Postgres(Database):
         self.execute("INSERT INTO tdserve_format VALUES (?)", (FORMAT,))
 
 
-def _readable(connection: psycopg.Connection[Any]) -> bool:
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(0))
+def _has_ended(connection: psycopg.Connection[Any]) -> bool:
+    """Reads without waiting: first the database's last words, if any, and then the end."""
+    try:
+        connection.pgconn.consume_input()
+        connection.pgconn.consume_input()
+    except psycopg.OperationalError:
+        return True
+    return False

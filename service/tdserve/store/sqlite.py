@@ -2,14 +2,16 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tdserve.store.database import FORMAT, SCHEMA, Database, UnusableStoreError, check_format, checksum
+from tdserve.store.database import FORMAT, SCHEMA, Cursor, Database, UnusableStoreError, check_format, checksum
 
 APPLICATION_ID = int.from_bytes(b"tdsv")
+OLDEST = (3, 24)  # the first SQLite with ON CONFLICT
 PAGE_BYTES = 2048  # a commit writes whole pages, and most commits are small
 LOG_BYTES = 4 * 2**20  # at which SQLite folds the write-ahead log into the file
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "name": "TEXT", "blob": "BLOB", "key": "INTEGER"}
@@ -22,9 +24,13 @@ class Sqlite(Database):
         """Without a path, only the sessions' names are kept, in memory."""
         self.durable, self.quick = path is not None, path is None or not sync_always
         self._log: int | None = None
+        if sqlite3.sqlite_version_info < OLDEST:
+            raise UnusableStoreError(f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24")
         try:
             is_new = path is None or _inspect(path)
-            self._connection = sqlite3.connect(path or ":memory:", 0, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
+            )
             for pragma in (
                 f"page_size = {PAGE_BYTES}",
                 "locking_mode = EXCLUSIVE",
@@ -32,6 +38,7 @@ class Sqlite(Database):
                 f"synchronous = {'FULL' if sync_always else 'NORMAL'}",
                 f"wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}",
                 f"journal_size_limit = {LOG_BYTES + LOG_BYTES // 16}",
+                "fullfsync = ON",  # for macOS: see _flush
                 "secure_delete = OFF",
             ):
                 self.execute(f"PRAGMA {pragma}")
@@ -43,7 +50,7 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             raise UnusableStoreError(_refusal(path, error)) from None
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Iterable[Any]:
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
         return self._connection.execute(sql, parameters)
 
     @contextmanager
@@ -54,7 +61,7 @@ class Sqlite(Database):
 
     def sync(self) -> None:
         if self._log is not None:
-            os.fsync(self._log)
+            _flush(self._log)
 
     def close(self) -> None:
         self._connection.close()
@@ -69,17 +76,26 @@ class Sqlite(Database):
         self.execute(f"PRAGMA user_version = {FORMAT}")
 
 
+def _flush(descriptor: int) -> None:
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        import fcntl
+
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
+
+
 def _inspect(path: Path) -> bool:
     """Refuse a file that is not a whole store of this format, without writing to it. Say whether it is empty."""
     if not path.exists():
         return True
     # Opened for writing, a file would take in its log on closing. With no log, `immutable` keeps one from being made.
     mode = "mode=ro" if Path(f"{path.resolve()}-wal").exists() else "immutable=1"
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", 0, uri=True)) as connection:
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", timeout=0, uri=True)) as connection:
         (application,), (version,) = (
             connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
         )
-        if not application and not connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
+        if not application and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
             return True
         if application != APPLICATION_ID:
             raise UnusableStoreError(f"{path} is some other program's database; choose another --store")

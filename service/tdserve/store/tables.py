@@ -83,8 +83,8 @@ def commit(database: Database, writes: list[Write]) -> list[Write]:
 
 def _fence(database: Database, write: Write) -> bool:
     """Lock the session's row until the commit, if it is still this node's."""
-    sql = "UPDATE tdserve_sessions SET progress = COALESCE(?, progress) WHERE id = ? AND epoch = ? RETURNING 1"
-    return bool(list(database.execute(sql, (write.progress, write.lease.id, write.lease.epoch))))
+    sql = "UPDATE tdserve_sessions SET progress = COALESCE(?, progress) WHERE id = ? AND epoch = ?"
+    return database.execute(sql, (write.progress, write.lease.id, write.lease.epoch)).rowcount > 0
 
 
 def look(database: Database, name: str) -> Lease | None:
@@ -98,7 +98,8 @@ def take(database: Database, name: str) -> Lease | None:
         return look(database, name)
     sql = """UPDATE tdserve_sessions SET epoch = epoch + 1 WHERE name = ? AND generation IS NOT NULL
         RETURNING id, epoch, generation, memory"""
-    return _lease(database.execute(sql, (name,)))
+    with database.transaction():
+        return _lease(database.execute(sql, (name,)))
 
 
 def _lease(rows: Iterable[Any]) -> Lease | None:
@@ -109,13 +110,12 @@ def _lease(rows: Iterable[Any]) -> Lease | None:
 def reserve(database: Database, name: str) -> Lease:
     """Claim a free name. The session exists once its first checkpoint is whole."""
     sql = """INSERT INTO tdserve_sessions (name, epoch) VALUES (?, 0) ON CONFLICT (name)
-        DO UPDATE SET epoch = tdserve_sessions.epoch + 1 WHERE tdserve_sessions.generation IS NULL
-        RETURNING id, epoch, generation, memory"""
+        DO UPDATE SET epoch = tdserve_sessions.epoch + 1 WHERE tdserve_sessions.generation IS NULL"""
     with database.transaction():
-        lease = _lease(database.execute(sql, (name,)))
-    if lease is None:
-        raise StaleError
-    return lease
+        if database.execute(sql, (name,)).rowcount < 1:
+            raise StaleError
+        (row,) = database.execute("SELECT id, epoch, generation, memory FROM tdserve_sessions WHERE name = ?", (name,))
+    return Lease(*row)
 
 
 def verify(database: Database, lease: Lease) -> None:
