@@ -1,6 +1,9 @@
 """The one form that input takes once it is converted, in the client, in the server and in-process."""
 
+import struct
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +21,7 @@ NO_INDICES: Ints = np.zeros(0, np.int32)
 NO_VALUES: Floats = np.zeros(0)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class InputSpec:
     """What a session expects of its input."""
 
@@ -30,6 +33,27 @@ class InputSpec:
     names: tuple[str, ...] | None = None  # of a row's values
     predictions: int | None = None  # how many the session lists; None where its one value is no list
     signals: bool = False  # whether rows are readings, in which NaN is a missing value
+
+    @property
+    def takes_sparse(self) -> bool:
+        return self.row_field == "phi" and not self.signals
+
+    @cached_property
+    def next_field(self) -> str:
+        return f"{self.row_field}_next"
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names or ())}
+
+    @cached_property
+    def gammas(self) -> Floats:
+        """`gamma` as a table of one row."""
+        return np.array(self.gamma, np.float64).reshape(1, -1)
+
+    @cached_property
+    def pack_row(self) -> Callable[..., bytes]:
+        return struct.Struct(f"{self.width}d").pack
 
 
 class Rows(NamedTuple):
@@ -45,6 +69,9 @@ class Rows(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         return len(self.indptr) > 0
+
+    def length(self, width: int) -> int:
+        return len(self.indptr) - 1 if len(self.indptr) else len(self.values) // width
 
     def part(self, start: int, stop: int, width: int) -> "Rows":
         """Some of the rows, as a view where they are dense."""

@@ -19,6 +19,7 @@ _STATUS_OF_CODE = {
     "bad_method": 405,
     "timeout": 408,
     "too_large": 413,
+    "unsupported_encoding": 415,
     "http_error": 502,
     "out_of_memory": 507,
 }
@@ -72,7 +73,14 @@ class Unavailable(TdserveError):
     status = 503
 
 
-_KIND_OF_STATUS = {404: NotFound, 409: Conflict, 413: InvalidInput, 422: InvalidInput, 503: Unavailable}
+_KIND_OF_STATUS = {
+    404: NotFound,
+    409: Conflict,
+    413: InvalidInput,
+    415: InvalidInput,
+    422: InvalidInput,
+    503: Unavailable,
+}
 
 
 def from_dict(fields: dict[str, Any]) -> TdserveError:

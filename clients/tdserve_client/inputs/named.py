@@ -1,0 +1,85 @@
+"""Rows whose values are matched by name: dicts, pandas' Series, named tuples and data frames."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from tdserve_client.batch import InputSpec, Rows
+from tdserve_client.errors import InvalidInput
+from tdserve_client.inputs.arrays import SCALAR_TYPES, Array, is_scalar, numbers, require_room, vector
+
+
+def has_names(parts: Mapping[Any, Any], spec: InputSpec) -> bool:
+    """Whether an object is a row by name, and not a sparse row. A feature may well be called "indices"."""
+    if spec.names is None or spec.signals:
+        return spec.signals
+    return "indices" not in parts or ("indices" in spec.positions and is_scalar(parts["indices"]))
+
+
+def labels_of(value: Any, spec: InputSpec) -> Sequence[Any] | None:
+    """The names that an array's values go by; None if they go by position."""
+    if spec.names is None or type(value) is np.ndarray:
+        return None
+    if isinstance(value, tuple):
+        fields = getattr(value, "_fields", ())
+        return fields if fields and all(name in spec.positions for name in fields) else None
+    for attribute in ("column_names", "columns", *(("index",) if hasattr(value, "iloc") else ())):
+        if hasattr(type(value), attribute):
+            labels = list(getattr(value, attribute))
+            return labels if any(isinstance(label, str) for label in labels) else None
+    return None
+
+
+def from_mapping(parts: Mapping[Any, Any], spec: InputSpec, field: str) -> Rows:
+    """A number for each name makes one row, and a column for each name several."""
+    places, values = _places(list(parts), spec, field), list(parts.values())
+    if SCALAR_TYPES.issuperset(map(type, values)):
+        return _placed(numbers(values, field)[None], places, spec, field)
+    columns = [_column(value, f"{field}.{name}", spec.signals) for name, value in parts.items()]
+    if len(set(map(len, columns))) > 1:
+        raise InvalidInput("wrong_length", f"{field} has columns of different lengths", field)
+    return _placed(np.column_stack(columns), places, spec, field)
+
+
+def from_labelled(value: Any, labels: Sequence[Any], spec: InputSpec, field: str) -> Rows:
+    places, table = _places(labels, spec, field), numbers(value, field, spec.signals)
+    if table.shape[-1:] != (len(labels),) or table.ndim > 2:
+        raise InvalidInput("wrong_shape", f"{field} must have one number under each name", field)
+    if table.ndim == 2 and len(places) < spec.width and not spec.signals:  # far more often a slip than meant as zeros
+        absent = min(spec.positions.keys() - set(labels))
+        detail = f"{field} has no column {absent[:60]!r}; a data frame needs one for every feature"
+        raise InvalidInput("missing_field", detail, f"{field}.{absent[:60]}")
+    return _placed(table.reshape(-1, len(labels)), places, spec, field)
+
+
+def _column(value: Any, field: str, gaps: bool) -> Array:
+    return vector(np.nan if value is None and gaps else value, field, gaps)
+
+
+def _places(labels: Sequence[Any], spec: InputSpec, field: str) -> list[int]:
+    positions = spec.positions
+    try:
+        places = [positions[label] for label in labels]
+    except KeyError as unknown:
+        name = str(unknown.args[0])[:60]
+        nearest = get_close_matches(name, (spec.names or ())[:1000], n=1)
+        hint = f"; did you mean {nearest[0][:60]!r}?" if nearest else ""
+        detail = f"the session has no {'signal' if spec.signals else 'feature'} named {name!r}{hint}"
+        raise InvalidInput("unknown_field", detail, f"{field}.{name}") from None
+    if len(set(places)) < len(places):
+        raise InvalidInput("wrong_shape", f"{field} has the same name twice", field)
+    return places
+
+
+def _placed(table: Array, places: list[int], spec: InputSpec, field: str) -> Rows:
+    """Features that are left out make the rows sparse. Signals that are left out are missing."""
+    count = len(table)
+    if spec.signals or len(places) == spec.width:
+        require_room(count * spec.width, table.size, field)
+        rows = np.full((count, spec.width), np.nan)
+        rows[:, places] = table
+        return Rows(rows.reshape(-1))
+    indptr = np.arange(count + 1, dtype=np.int32) * np.int32(len(places))
+    return Rows(table.astype(np.float64).reshape(-1), indptr, np.tile(np.array(places, np.int32), count))
