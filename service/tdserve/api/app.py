@@ -1,12 +1,13 @@
 """The ASGI application: the access check, then the two learning routes, then FastAPI for everything else."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -59,8 +60,9 @@ class App:
             elif route == "transitions":
                 await _refuse(Request(scope), HTTPException(405, headers={"Allow": "POST"}))(scope, receive, send)
             else:
-                del scope["extensions"]  # which would tie the request and its scope into a reference cycle
-                await self._rest(scope, receive, send)
+                scope["extensions"].pop(CYCLE, None)  # which would tie the request and its scope into a reference cycle
+                async with AsyncExitStack() as scope[routes.UNTIL_SENT]:
+                    await self._rest(scope, receive, partial(bodies.send_in_slices, send))
         except TdserveError as refusal:
             await _send_refusal(scope, send, refusal)
         except asyncio.CancelledError:  # which only shutdown does, when the time for draining is up
@@ -74,7 +76,7 @@ async def _send_refusal(scope: Scope, send: Send, refusal: TdserveError) -> None
 
 
 def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAPI:
-    app = FastAPI(title="tdserve", redoc_url=None, swagger_ui_oauth2_redirect_url=None)
+    app = FastAPI(title="tdserve", docs_url=None, redoc_url=None)
     app.state.directory, app.state.options = directory, options
     app.openapi = cache(partial(schema.describe, app))  # type: ignore[method-assign]
 
@@ -84,6 +86,7 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
     for kind in (TdserveError, RequestValidationError, HTTPException, MemoryError, Exception):
         app.add_exception_handler(kind, handle)
     app.include_router(routes.router)
+    app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     app.mount("/static", StaticFiles(directory=DASHBOARD))
 
     @app.get("/healthz")
@@ -95,6 +98,18 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
     async def read_metrics() -> Response:
         """For Prometheus."""
         return Response(metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        """Every address in it is relative, so that it works behind a proxy's path prefix."""
+        return get_swagger_ui_html(
+            title="tdserve",
+            openapi_url="./openapi.json",
+            swagger_js_url="static/swagger/swagger-ui-bundle.js",
+            swagger_css_url="static/swagger/swagger-ui.css",
+            swagger_favicon_url="static/icon.svg",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
 
     @app.get("/", include_in_schema=False)
     async def dashboard() -> Response:

@@ -1,20 +1,20 @@
 """Reading an HTTP request's body within its limit, and encoding what is sent back."""
 
-import asyncio
 from collections.abc import AsyncIterator
+from io import BytesIO
 from typing import Any
 
 import msgspec
 import numpy as np
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from tdserve.api.options import Options
+from tdserve.sessions.budget import SMALL, Budget, Claim, Stage
 from tdserve_client.errors import InvalidInput, TdserveError
 
 MSGPACK = b"application/msgpack"
 MEDIA_TYPES = (b"application/json", MSGPACK)  # indexed, like ENCODERS, by whether the form is binary
-SILENT_SECONDS = 30  # that a body may stall half way
-LARGE_BODY, LARGE_BODIES = 2**22, 4  # only so many bodies over this size are held at once
+_MSGPACK_TYPES = (MSGPACK, b"application/vnd.msgpack", b"application/x-msgpack")
 _ARRAY_CHUNK = 2**16
 
 
@@ -42,10 +42,17 @@ def describe_body(scope: Scope) -> tuple[bool, int | None]:
     binary, length = False, None
     for name, value in scope["headers"]:
         if name == b"content-type":
-            binary = value[:19].lower() == MSGPACK
+            binary = value.lower().startswith(_MSGPACK_TYPES)
         elif name == b"content-length":
             length = int(value)
     return binary, length
+
+
+def check_uncompressed(scope: Scope) -> None:
+    for name, value in scope["headers"]:
+        if name == b"content-encoding" and value.lower() not in (b"", b"identity"):
+            detail = f"the body is compressed (Content-Encoding: {value[:40].decode('latin-1')}); send it uncompressed"
+            raise InvalidInput("unsupported_encoding", detail)
 
 
 def too_large(options: Options, binary: bool) -> TdserveError:
@@ -59,11 +66,7 @@ async def chunks(receive: Receive, limit: int, refusal: TdserveError) -> AsyncIt
     """The rest of a body. Past `limit` bytes, raise `refusal`."""
     more = True
     while more:
-        try:
-            async with asyncio.timeout(SILENT_SECONDS):
-                event = await receive()
-        except TimeoutError:
-            raise TdserveError("timeout", f"the body stalled for {SILENT_SECONDS} s") from None
+        event = await receive()
         if event["type"] != "http.request":
             raise TdserveError("incomplete", "the connection closed before the body was whole")
         limit -= len(event["body"])
@@ -74,38 +77,56 @@ async def chunks(receive: Receive, limit: int, refusal: TdserveError) -> AsyncIt
 
 
 class Upload:
-    """A request's body, for the length of an `async with`. Only LARGE_BODIES large ones are held at once."""
+    """A request's body, for the length of an `async with`. A large one is read once the budget has room for it."""
 
-    __slots__ = ("_has_slot", "_length", "_options", "_receive", "binary")
-    _slots = asyncio.Semaphore(LARGE_BODIES)
+    __slots__ = ("_budget", "_claim", "_length", "_name", "_options", "_receive", "_scope", "binary")
 
-    def __init__(self, scope: Scope, receive: Receive, options: Options) -> None:
+    def __init__(self, scope: Scope, receive: Receive, options: Options, budget: Budget, name: str) -> None:
         self.binary, self._length = describe_body(scope)
-        self._receive, self._options, self._has_slot = receive, options, False
+        self._scope, self._receive, self._options, self._budget, self._name = scope, receive, options, budget, name
+        self._claim: Claim | None = None
 
     async def __aenter__(self) -> bytes:
-        limit, length, parts = self._options.message_limit(self.binary), self._length, [b""]
+        check_uncompressed(self._scope)
+        limit, length, start = self._options.message_limit(self.binary), self._length, b""
         if length is not None and length > limit:
             raise too_large(self._options, self.binary)
-        if length is not None and length <= LARGE_BODY:  # usually here in one event, and then no timer is needed
-            parts[0] = (await self._receive()).get("body", b"")
-            if len(parts[0]) == length:
-                return parts[0]
-        size = len(parts[0])
+        if length is not None and length <= SMALL:  # usually here in one event
+            start = (await self._receive()).get("body", b"")
+            if len(start) == length:
+                return start
         try:
-            async for chunk in chunks(self._receive, limit - size, too_large(self._options, self.binary)):
-                parts.append(chunk)
-                size += len(chunk)
-                if size > LARGE_BODY and not self._has_slot:
-                    self._has_slot = await self._slots.acquire()
-            return b"".join(parts)
+            return await self._read_rest(start, length or limit)
         except BaseException:
             await self.__aexit__()
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        if self._has_slot:
-            self._slots.release()
+        if self._claim:
+            self._claim.release()
+
+    async def _read_rest(self, start: bytes, most: int) -> bytes:
+        """The claim waits for the first bytes, so that a peer that sends none holds no one up."""
+        body = BytesIO()  # which grows in place, and gives its bytes up without a copy
+        body.write(start)
+        async for chunk in chunks(self._receive, most - len(start), too_large(self._options, self.binary)):
+            body.write(chunk)
+            if body.tell() > SMALL and not self._claim:
+                self._claim = self._budget.claim(Stage.MESSAGE, self._name, most)
+                await self._claim.granted
+        if self._claim:
+            self._claim.shrink(body.tell())
+        return body.getvalue()
+
+
+async def send_in_slices(send: Send, event: Message) -> None:
+    """Hand a long body over as fast as the peer reads it, so that whoever made it knows when it is gone."""
+    body = event.get("body", b"")
+    if len(body) <= SMALL:
+        return await send(event)
+    for start in range(0, len(body), SMALL):
+        more = start + SMALL < len(body) or event.get("more_body", False)
+        await send({**event, "body": bytes(body[start : start + SMALL]), "more_body": more})
 
 
 async def respond(send: Send, status: int, content: Any, binary: bool = False, prefix: str = "") -> None:

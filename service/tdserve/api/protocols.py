@@ -7,13 +7,14 @@ from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 
 from tdserve.api.bodies import ENCODERS, MEDIA_TYPES
+from tdserve.api.connection import HttpConnection
 from tdserve.sessions.commit_group import Body
 
 FRAMES = "tdserve.frames"  # the ASGI extension under which a handler finds its FrameSocket
@@ -26,11 +27,11 @@ _OK = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
 _OPCODES = Opcode.TEXT, Opcode.BINARY
 
 
-class QuickReplies(HttpToolsProtocol):
+class QuickReplies(HttpConnection):
     """Lets a handler send a plain 200 in one write, where ASGI would take two and check each header."""
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        cycle.scope["extensions"] = {CYCLE: cycle}  # type: ignore[dict-item]
+        cycle.scope["extensions"][CYCLE] = cycle  # type: ignore[assignment]
         super()._start_asgi_task(cycle, app)
 
 

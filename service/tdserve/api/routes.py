@@ -28,6 +28,7 @@ T = TypeVar("T")
 router = APIRouter(prefix="/v1", responses=schema.REFUSALS)
 Name = Annotated[str, Path(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"}, openapi_examples=schema.NAME_EXAMPLES)]
 ENCODING_WORK = 1000  # of writing or reading a number as text, in multiply-adds
+UNTIL_SENT = "tdserve.until_sent"  # in a request's scope: an exit stack that closes when the response is gone
 _FILE_CHUNK = 2**20
 
 
@@ -142,7 +143,7 @@ def _predictions(query: decoding.Query[Any], fresh: bool, model: Model) -> dict[
 @router.get("/sessions/{name}/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)
 async def export_snapshot(request: Request, name: Name) -> Response:
     """The whole session as an .npz file."""
-    file = SpooledTemporaryFile(bodies.LARGE_BODY)  # noqa: SIM115  It goes with the response, however that ends.
+    file = SpooledTemporaryFile(2**22)  # noqa: SIM115  It goes with the response, however that ends.
 
     def write(model: Model) -> None:
         with _using_scratch_file():
@@ -165,7 +166,7 @@ async def import_snapshot(request: Request, name: Name, replace: bool = False) -
     too_large = TdserveError("out_of_memory", "the snapshot is larger than --max-memory")
     if (bodies.describe_body(request.scope)[1] or 0) > limit:
         raise too_large
-    with _using_scratch_file(), SpooledTemporaryFile(bodies.LARGE_BODY) as file:
+    with _using_scratch_file(), SpooledTemporaryFile(2**22) as file:
         async for chunk in bodies.chunks(request.receive, limit, too_large):
             file.write(chunk)
         opened = await workers.decode(True, snapshot.Snapshot, file, limit)
@@ -188,7 +189,10 @@ def _session(request: Request, name: str) -> Session:
 @asynccontextmanager
 async def _body(request: Request) -> AsyncIterator[tuple[bytes, bool]]:
     """The body, and whether it is MessagePack."""
-    upload = bodies.Upload(request.scope, request.receive, request.app.state.options)
+    state = request.app.state
+    upload = bodies.Upload(
+        request.scope, request.receive, state.options, state.directory.budget, request.path_params["name"]
+    )
     async with upload as body:
         yield body, upload.binary
 

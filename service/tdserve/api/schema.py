@@ -94,4 +94,8 @@ def describe(app: FastAPI) -> dict[str, Any]:
         **_TRANSITIONS,
     }
     paths.insert(place + 1, ("/v1/sessions/{name}/transitions", {"post": transitions}))
-    return {**document, "paths": dict(paths)}
+    return {
+        **document,
+        "servers": [{"url": "."}],
+        "paths": dict(paths),
+    }  # relative to this document, as behind a prefix

@@ -24,7 +24,7 @@ class Transitions:
         self._decode = partial(decode_message, options.max_listed_values)
 
     async def post(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
-        upload = http.Upload(scope, receive, self._options)
+        upload = http.Upload(scope, receive, self._options, self._directory.budget, name)
         answer: Answer
         try:
             session = self._directory[name]
