@@ -4,6 +4,7 @@ import select
 import socket
 import time
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from websockets.frames import Frame, Opcode
@@ -56,9 +57,11 @@ def request(name: str, body: bytes, route: str = "transitions", method: str = "P
 
 def count_frames(buffer: bytearray) -> int:
     count = start = 0
-    while start + 2 <= len(buffer) and start + 2 + buffer[start + 1] <= len(buffer):
-        assert buffer[start + 1] < 126, buffer[start : start + 200]  # only a refusal is that long
-        start, count = start + 2 + buffer[start + 1], count + 1
+    last = len(buffer) - 2
+    while start <= last and start + (size := buffer[start + 1]) <= last:
+        assert size < 126, buffer[start : start + 200]  # only a refusal is that long
+        start += 2 + size
+        count += 1
     del buffer[:start]
     return count
 
@@ -69,13 +72,17 @@ def count_lines(buffer: bytearray) -> int:
     return count
 
 
-def ahead(connection: socket.socket, block: bytes, messages: int, blocks: int, count: Counter = count_frames) -> Run:
-    """Send a block of so many messages again and again, with at most `blocks` of them unanswered."""
+def ahead(
+    connection: socket.socket, block: bytes | list[bytes], messages: int, blocks: int, count: Counter = count_frames
+) -> Run:
+    """Send a block of so many messages again and again, or each of a list once, with at most `blocks` unanswered."""
     connection.setblocking(False)
+    remaining = iter(block) if isinstance(block, list) else repeat(block)
     unsent, replies, sent, answered, clock = memoryview(b""), bytearray(), 0, 0, _Clock()
     while True:
-        if not unsent and sent - answered <= (blocks - 1) * messages and time.perf_counter() < clock.deadline:
-            unsent, sent = memoryview(block), sent + messages
+        if not unsent and sent - answered < blocks * messages and time.perf_counter() < clock.deadline:
+            unsent = memoryview(next(remaining, b""))
+            sent += messages if unsent else 0
         if answered == sent:
             return clock.stop(answered)
         readable, writable, _ = select.select([connection], [connection] if unsent else [], [], 60)

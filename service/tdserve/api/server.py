@@ -16,7 +16,8 @@ from tdserve.api.access import is_loopback
 from tdserve.api.app import App
 from tdserve.api.connection import HttpConnection
 from tdserve.api.options import Options
-from tdserve.api.protocols import FrameSocket, QuickReplies
+from tdserve.api.protocols import QuickReplies
+from tdserve.api.websocket import Handshake
 from tdserve.learning.kernels import jit
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.limits import Limits
@@ -38,10 +39,9 @@ class _Server(uvicorn.Server):
             App(directory, options),
             interface="asgi3",
             http=QuickReplies,
-            ws=FrameSocket,
+            ws=Handshake,
             workers=1,  # whatever WEB_CONCURRENCY says: a second process would split the learners
             lifespan="off",
-            ws_max_size=max(options.max_message, options.max_json_message),
             ws_per_message_deflate=False,
             ws_ping_interval=None,
             timeout_keep_alive=IDLE_SECONDS,

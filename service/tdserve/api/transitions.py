@@ -1,21 +1,25 @@
 """The two routes that learn. They are plain ASGI: FastAPI's machinery would cost more than all else that they do."""
 
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from starlette.types import Receive, Scope, Send
 
 from tdserve.api import bodies as http
 from tdserve.api.access import BEARER
+from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
-from tdserve.api.protocols import FRAMES, FrameSocket, reply_at_once
-from tdserve.sessions.commit_group import Answer, Body
+from tdserve.api.protocols import reply_at_once
+from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
+from tdserve.sessions.commit_group import Answer
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.session import Session
 from tdserve.wire.decoding import decode_message
 from tdserve_client.errors import TdserveError
 
-DELETED, TOO_LARGE = 4404, 1009  # close codes
+_form = itemgetter(1)
 
 
 class Transitions:
@@ -35,7 +39,7 @@ class Transitions:
         self._metrics.count((answer,))
         if isinstance(answer, TdserveError):
             await http.respond(send, answer.status, answer, upload.binary)
-        elif not reply_at_once(scope, answer, upload.binary):
+        elif scope["extensions"].clear() or True:
             await http.respond(send, 200, answer, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,8 +47,11 @@ class Transitions:
         await receive()
         if not (session.stored and session.is_busy):  # else it plainly exists, and its work may take long
             await session.describe()  # which refuses the handshake unless it does
-        socket, session_id = scope["extensions"][FRAMES]["socket"], session.id
-        await send({"type": "websocket.accept", "subprotocol": BEARER if BEARER in scope["subprotocols"] else None})
+        session_id, protocol = session.id, BEARER if BEARER in scope["subprotocols"] else None
+        await send({"type": "websocket.accept", "subprotocol": protocol})
+        socket = FrameSocket(
+            scope["extensions"].pop(HANDSHAKE)["protocol"], self._options, self._directory.budget, name
+        )
         session.watchers.add(socket.wake)
         self._metrics.sockets += 1
         try:
@@ -52,27 +59,20 @@ class Transitions:
         finally:
             self._metrics.sockets -= 1
             session.watchers.discard(socket.wake)
+            await socket.close()
 
     async def _converse(self, session: Session, session_id: int | None, socket: FrameSocket) -> None:
-        always_fits = min(self._options.max_message, self._options.max_json_message)
         while socket.is_open:
             if session.id != session_id:
-                return socket.close(DELETED, "the session was deleted")
+                return socket.end(DELETED, "the session was deleted")
             await socket.arrival()
-            bodies, size = socket.take()
-            refusal = self._cut_at_oversized(bodies) if size > always_fits else None
-            if bodies:
+            if socket.is_ready:
+                bodies = socket.messages[:WAITING_MESSAGES]
                 learn = session.learn_in_company if session.is_busy else session.learn
                 answers = await learn(bodies, self._decode, session_id)
-                socket.reply(answers, bodies)
                 self._metrics.count(answers)
-                bodies.clear()
-            if refusal:
-                socket.close(TOO_LARGE, refusal.detail)
-
-    def _cut_at_oversized(self, bodies: list[Body]) -> TdserveError | None:
-        for position, (body, binary) in enumerate(bodies):
-            if len(body) > self._options.message_limit(binary):
-                del bodies[position:]
-                return http.too_large(self._options, binary)
-        return None
+                done = 0
+                for binary, same_form in groupby(bodies[: len(answers)], _form):
+                    start, done = done, done + len(list(same_form))
+                    socket.reply(list(map(http.ENCODERS[binary], answers[start:done])), binary)
+                del bodies, answers
