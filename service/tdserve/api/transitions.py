@@ -39,7 +39,7 @@ class Transitions:
         self._metrics.count((answer,))
         if isinstance(answer, TdserveError):
             await http.respond(send, answer.status, answer, upload.binary)
-        elif scope["extensions"].clear() or True:
+        elif not reply_at_once(scope, answer, upload.binary):
             await http.respond(send, 200, answer, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
