@@ -4,12 +4,10 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tdserve.learning import diagnostics
 from tdserve.sessions.commit_group import Answer
 from tdserve.sessions.directory import Directory
 from tdserve_client.errors import TdserveError
@@ -52,12 +50,12 @@ class Metrics(Collector):
         yield GaugeMetricFamily("tdserve_memory_limit_bytes", "The --max-memory option.", directory.limits.max_memory)
 
         held = {name: session.stored.progress for name, session in directory.held.items() if session.stored}
-        statuses = Counter(diagnostics.status(np.frombuffer(p.stats), p.steps) for p in held.values())
+        statuses = Counter(p["status"] for p in held.values())
         sessions = GaugeMetricFamily("tdserve_sessions", "Sessions in memory, by status.", labels=["status"])
         for status in ("new", "learning", "converged", "diverged"):
             sessions.add_metric([status], statuses[status])
         yield sessions
         steps = GaugeMetricFamily("tdserve_session_steps", "Steps of the longest-running sessions.", labels=["session"])
-        for name in heapq.nlargest(NAMED_SESSIONS, held, key=lambda name: held[name].steps):
-            steps.add_metric([name], held[name].steps)
+        for name in heapq.nlargest(NAMED_SESSIONS, held, key=lambda name: held[name]["steps"]):
+            steps.add_metric([name], held[name]["steps"])
         yield steps

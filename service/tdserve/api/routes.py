@@ -13,11 +13,11 @@ from msgspec import UNSET
 
 from tdserve.api import bodies, schema
 from tdserve.formats import snapshot
+from tdserve.learning import kinds
 from tdserve.learning.algorithms.registry import catalogue
 from tdserve.learning.model import queries
-from tdserve.learning.model.model import Model
+from tdserve.learning.model.model import AnyModel
 from tdserve.learning.settings.fields import parse_changes
-from tdserve.learning.settings.resolved import ResolvedSettings
 from tdserve.sessions import workers
 from tdserve.sessions.directory import NAME_PATTERN, Directory
 from tdserve.sessions.session import Session
@@ -52,7 +52,7 @@ async def list_sessions(
 @router.put("/sessions/{name}", status_code=201, openapi_extra=schema.SETTINGS, responses=schema.JOINED)
 async def create_session(request: Request, name: Name) -> Response:
     """Create a session. With the settings that it was created with, join it (200); with others, 409."""
-    session, (plan, binary) = _session(request, name), await _settings(request, ResolvedSettings)
+    session, (plan, binary) = _session(request, name), await _settings(request, kinds.resolve)
     created, description = await session.create(plan)
     return _reply(description, binary, 201 if created else 200)
 
@@ -93,21 +93,28 @@ async def read_weights(
 ) -> Response:
     """The non-zero weights, in index order."""
 
-    def view(model: Model) -> dict[str, Any]:
+    def view(model: AnyModel) -> dict[str, Any]:
         weights = queries.weights(model, top, min_abs)
         shown: dict[str, Any] = {"steps": weights.steps, "features": weights.features, "nonzero": weights.nonzero}
         shown |= {"theta": weights.to_dense()} if dense else {"indices": weights.indices, "values": weights.values}
         if weights.names is not None:
-            shown["names"] = model.plan.names(range(weights.features)) if dense else weights.names
+            shown["names"] = model.settings.names(range(weights.features)) if dense else weights.names
         return shown | ({"index_base": 1} if weights.index_base else {})
 
-    return await _read(request, name, view, lambda model: model.solve_work() + ENCODING_WORK * model.plan.features)
+    return await _read(
+        request,
+        name,
+        view,
+        lambda model: model.settings.workspace_bytes * 100 + ENCODING_WORK * model.settings.features,
+    )
 
 
 @router.get("/sessions/{name}/state")
 async def read_state(request: Request, name: Name) -> Response:
     """`theta` and the algorithm's own arrays, in the papers' names and signs."""
-    return await _read(request, name, queries.state, lambda m: m.solve_work() + ENCODING_WORK * m.plan.state_bytes / 8)
+    return await _read(
+        request, name, queries.state, lambda m: m.settings.workspace_bytes * 100 + ENCODING_WORK * m.state_bytes / 8
+    )
 
 
 @router.get("/sessions/{name}/history")
@@ -127,17 +134,20 @@ async def predict(
         most = request.app.state.options.max_listed_values
         query = await workers.decode(len(body) > workers.LONG_BODY, decoding.decode_query, most, body, binary)
         most_rows = 1 if query.columns is UNSET else len(body) / 2
-        work = partial(queries.predicting_work, rows=most_rows, entries=len(body), fresh=fresh)
+
+        def work(model: AnyModel) -> float:
+            return 100 * (fresh * model.settings.workspace_bytes + len(body) + 100 * most_rows)
+
         return await _read(request, name, partial(_predictions, query, fresh), work, binary)
 
 
-def _predictions(query: decoding.Query[Any], fresh: bool, model: Model) -> dict[str, Any]:
-    layout = model.plan.layout
+def _predictions(query: decoding.Query[Any], fresh: bool, model: AnyModel) -> dict[str, Any]:
+    layout = model.settings.spec
     if query.columns is UNSET:
         rows = messages.from_state(query, layout, several=False)
-        return {"value": queries.predict(model, rows, layout.row_field, fresh).item()}
+        return {"value": queries.predict(model, rows, False, layout.row_field, fresh, False)[0]}
     rows = messages.from_state(query.columns, layout, several=True, prefix="columns.")
-    return {"values": queries.predict(model, rows, f"columns.{layout.row_field}[{{row}}]", fresh)}
+    return {"values": queries.predict(model, rows, True, f"columns.{layout.row_field}[{{row}}]", fresh, False)[0]}
 
 
 @router.get("/sessions/{name}/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)
@@ -145,7 +155,7 @@ async def export_snapshot(request: Request, name: Name) -> Response:
     """The whole session as an .npz file."""
     file = SpooledTemporaryFile(2**22)  # noqa: SIM115  It goes with the response, however that ends.
 
-    def write(model: Model) -> None:
+    def write(model: AnyModel) -> None:
         with _using_scratch_file():
             snapshot.write(model, file)
 
@@ -170,7 +180,7 @@ async def import_snapshot(request: Request, name: Name, replace: bool = False) -
         async for chunk in bodies.chunks(request.receive, limit, too_large):
             file.write(chunk)
         opened = await workers.decode(True, snapshot.Snapshot, file, limit)
-        return _reply(await session.restore(opened.plan, opened.nbytes, opened.load, replace), status=201)
+        return _reply(await session.restore(opened.settings, opened.nbytes, opened.load, replace), status=201)
 
 
 @contextmanager
@@ -204,7 +214,11 @@ async def _settings(request: Request, parse: Callable[[Any], T]) -> tuple[T, boo
 
 
 async def _read(
-    request: Request, name: str, view: Callable[[Model], Any], work: Callable[[Model], float], binary: bool = False
+    request: Request,
+    name: str,
+    view: Callable[[AnyModel], Any],
+    work: Callable[[AnyModel], float],
+    binary: bool = False,
 ) -> Response:
     return await _session(request, name).read(lambda model: _reply(view(model), binary), work)
 

@@ -1,10 +1,13 @@
-"""A whole session as an .npz file with no pickles: a JSON `header`, a `format` number, and the model's arrays."""
+"""A whole session as an .npz file with no pickles: a `format` number, a JSON `header`, and the arrays that it lists.
+
+`theta` holds the weights, for use without tdserve: a vector, or a row for each prediction if the session lists them.
+"""
 
 import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -14,48 +17,67 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from tdserve.formats import serialization
-from tdserve.learning.model.model import Model, reserved_bytes
-from tdserve_client.errors import InvalidInput, TdserveError
+from tdserve.formats.migrations import format1
+from tdserve.learning.model.model import AnyModel
+from tdserve_client.errors import Diverged, InvalidInput, TdserveError
 
-FORMAT = 1
+FORMAT = 2
 _CHUNK = 2**20
 
 
-def write(model: Model, file: IO[bytes]) -> None:
+def write(model: AnyModel, file: IO[bytes], with_theta: bool = True) -> None:
     header, arrays = serialization.take(model)
     text = np.frombuffer(msgspec.json.encode(header), np.uint8)
+    if with_theta:
+        arrays["theta"] = _theta(model)
     np.savez(file, allow_pickle=False, format=np.array(FORMAT, np.int64), header=text, **arrays)
 
 
+def _theta(model: AnyModel) -> NDArray[np.float64]:
+    """NaN where a solve overflows, so that such a session can still be saved."""
+    names = model.settings.predictions
+    theta = np.full((len(names or [None]), model.settings.features), np.nan)
+    with suppress(Diverged):
+        for position in range(len(theta)):
+            theta[position] = model.theta(position)
+    return theta if names else theta[0]
+
+
 class Snapshot:
-    """An opened snapshot. Its `plan` and `nbytes` are known before `load` allocates anything large."""
+    """An opened snapshot. Its `settings` and `nbytes` are known before `load` allocates anything large."""
 
     def __init__(self, file: IO[bytes], max_bytes: float = math.inf) -> None:
         with _refusing():
             self._archive = zipfile.ZipFile(file)
-            if {member.compress_type for member in self._archive.infolist()} - {
-                zipfile.ZIP_STORED,
-                zipfile.ZIP_DEFLATED,
-            }:
+            compressions = {member.compress_type for member in self._archive.infolist()}
+            if compressions - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
                 raise ValueError("it is compressed in a way that NumPy does not use")
-            self._unread = set(self._archive.namelist()) - {"header.npy"}
+            self._unread = set(self._archive.namelist()) - {"header.npy", "theta.npy"}
             version = np.zeros((), np.int64)
             self._read("format", version)
-            if version != FORMAT:
-                detail = f"the snapshot has format {version}, and this tdserve reads format {FORMAT}: upgrade it"
+            if not 1 <= version <= FORMAT:
+                detail = f"the snapshot has format {version}, and this tdserve reads up to format {FORMAT}: upgrade it"
                 raise InvalidInput("newer_format", detail)
             header_bytes = self._archive.getinfo("header.npy").file_size
             if header_bytes > max_bytes / 2:
                 raise TdserveError("out_of_memory", "the snapshot's settings do not fit within --max-memory")
             with self._archive.open("header.npy") as member:
                 _read_description(member)
-                self._header = msgspec.json.decode(member.read(header_bytes), type=serialization.Header)
-            self.plan = serialization.plan_of(self._header)
-        self.nbytes = reserved_bytes(self.plan) + self._header.stream_bytes
+                text = member.read(header_bytes)
+            self._header = msgspec.json.decode(text, type=format1.Header if version == 1 else serialization.Header)
+            if isinstance(self._header, format1.Header):
+                self.settings = format1.settings_of(self._header)
+                self.nbytes = format1.memory_needed(self._header, self.settings)
+            else:
+                self.settings = serialization.settings_of(self._header)
+                self.nbytes = serialization.memory_needed(self._header, self.settings)
 
-    def load(self) -> Model:
+    def load(self) -> AnyModel:
         with _refusing():
-            model = serialization.rebuild(self._header, self.plan, self._read)
+            if isinstance(self._header, format1.Header):
+                model = format1.rebuild(self._header, self.settings, self._read)
+            else:
+                model = serialization.rebuild(self._header, self.settings, self._read)
             if self._unread:
                 raise ValueError(f"{min(self._unread)} does not belong in it")
         return model
@@ -73,8 +95,6 @@ class Snapshot:
                     raise ValueError(f"{name} is cut short")
             if member.read(1):  # reaching the end also checks the CRC
                 raise ValueError(f"{name} is too long")
-        if name != "history" and target.size and not (np.isfinite(target.min()) and np.isfinite(target.max())):
-            raise ValueError(f"{name} holds a number that is not finite")  # the history's gaps are NaN
 
 
 def _read_description(member: IO[bytes]) -> tuple[Any, ...]:

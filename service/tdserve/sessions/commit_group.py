@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from tdserve.learning.model import queries
-from tdserve.learning.model.model import Model
+from tdserve.learning.model.model import AnyModel
 from tdserve.sessions import workers
 from tdserve.sessions.limits import Limits
 from tdserve.store.records import LearnedBatch
@@ -36,14 +36,14 @@ Decoder = Callable[[bytes, bool], Message]
 
 
 class CommitGroup:
-    def __init__(self, name: str, model: Model, limits: Limits) -> None:
+    def __init__(self, name: str, model: AnyModel, limits: Limits) -> None:
         self._name, self._model, self._limits = name, model, limits
         self.answers: list[Answer] = []
         self.lessons: list[LearnedBatch] = []
         self.seconds = 0.0  # spent on learning
 
     async def run(self, bodies: Sequence[Body], decode: Decoder) -> None:
-        layout, arrived = self._model.plan.layout, []
+        layout, arrived = self._model.settings.spec, []
         for body, binary in bodies:
             if len(body) < workers.LONG_BODY:
                 arrived.append(decode(body, binary))
@@ -106,14 +106,14 @@ class CommitGroup:
         return len(arrived)
 
     async def _predict(self, question: Any) -> None:
-        model, layout = self._model, self._model.plan.layout
+        model, layout = self._model, self._model.settings.spec
         row = messages.from_state(question, layout, several=False, prefix="predict.")
-        work = queries.predicting_work(model, 1, len(row.values), question.fresh)
-        values = await workers.compute(work, queries.predict, model, row, f"predict.{layout.row_field}", question.fresh)
-        self.answers.append(Reply(0, model.steps, values.item()))
+        work, name = 100 * question.fresh * model.settings.workspace_bytes, f"predict.{layout.row_field}"
+        value, _ = await workers.compute(work, queries.predict, model, row, False, name, question.fresh, False)
+        self.answers.append(Reply(0, model.steps, value))
 
     async def _learn(self, run: list[Message]) -> None:
-        model, stream, layout = self._model, run[0].stream, self._model.plan.layout
+        model, stream, layout = self._model, run[0].stream, self._model.settings.spec
         content, naming = run[0].content, run[0].naming
         if len(run) == 1:
             counts, digests = None, [] if run[0].seq is None else [run[0].digest]
@@ -128,7 +128,8 @@ class CommitGroup:
         if growth := model.growth(batch, stream, len(digests)):
             self._limits.claim(self._name, model.nbytes + growth)
         steps, started = model.steps, time.perf_counter()
-        predictions = await workers.compute(model.work(batch, stream), model.learn, batch, stream, digests)
+        work = 100 * (batch.entries + model.settings.workspace_bytes) + model.state_bytes
+        predictions = (await workers.compute(work, model.learn, batch, stream, digests, True)).predictions
         self.seconds += time.perf_counter() - started
         self.lessons.append(LearnedBatch(stream, digests, batch))
         done, item = 0, predictions.item

@@ -12,7 +12,6 @@ import msgspec
 from tdserve.sessions.budget import Budget
 from tdserve.sessions.limits import Limits
 from tdserve.sessions.session import Session, as_refusal
-from tdserve.sessions.stored import Progress
 from tdserve.sessions.workers import HOLD_SECONDS
 from tdserve.store.database import StoreError
 from tdserve.store.store import Store
@@ -70,7 +69,7 @@ class Directory:
         for name, config, progress in rows[:limit]:
             description = None if self.store.shared else await self._describe(self[name])
             if description is None:
-                stored = msgspec.msgpack.decode(progress, type=Progress).to_dict()
+                stored = msgspec.msgpack.decode(progress)
                 description = {"name": name, "config": msgspec.Raw(config), **stored}
             described.append(description)
             if time.perf_counter() > resumed + HOLD_SECONDS:

@@ -9,7 +9,8 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tdserve.learning.model.model import Model, reserved_bytes
+from tdserve.learning import kinds
+from tdserve.learning.model.model import AnyModel, reserved_bytes
 from tdserve.learning.settings.resolved import ResolvedSettings
 from tdserve.sessions.commit_group import Answer, Body, CommitGroup, Decoder
 from tdserve.sessions.inbox import Inbox
@@ -59,7 +60,7 @@ class Session:
             self._inbox = Inbox(self.learn, decode, self._close_inbox)
         return self._inbox.add(bodies, meant_for)
 
-    async def read(self, reader: Callable[[Model], T], work: Callable[[Model], float]) -> T:
+    async def read(self, reader: Callable[[AnyModel], T], work: Callable[[AnyModel], float]) -> T:
         async def action() -> T:
             model = (await self._current()).model
             return await compute(work(model), reader, model)
@@ -78,9 +79,9 @@ class Session:
         async def action() -> tuple[bool, dict[str, Any]]:
             lease = await self._lease()
             if lease is None:
-                return True, await self._install(None, reserved_bytes(plan), lambda: Model(plan))
+                return True, await self._install(None, reserved_bytes(plan), lambda: kinds.build(plan))
             stored = await self._loaded(lease)
-            if differences := stored.model.plan.differences(plan):
+            if differences := stored.model.settings.differences(plan):
                 detail = (
                     f"the session exists with other settings ({', '.join(differences)}); delete it, or use another name"
                 )
@@ -91,7 +92,7 @@ class Session:
         return await self._take_turn(action)
 
     async def restore(
-        self, plan: ResolvedSettings, nbytes: int, load: Callable[[], Model], replace: bool
+        self, plan: ResolvedSettings, nbytes: int, load: Callable[[], AnyModel], replace: bool
     ) -> dict[str, Any]:
         async def action() -> dict[str, Any]:
             lease = await self._lease()
@@ -105,9 +106,9 @@ class Session:
     async def change(self, changes: Any) -> dict[str, Any]:
         async def action() -> dict[str, Any]:
             stored = await self._current()
-            plan = await compute(1000 * stored.model.plan.features, stored.model.plan.changed, changes)
+            plan = await compute(1000 * stored.model.settings.features, stored.model.settings.changed, changes)
             self._limits.claim(self.name, reserved_bytes(plan) + stored.model.streams.nbytes)
-            return await self._rewrite(stored, stored.model.replan, plan)
+            return await self._rewrite(stored, stored.model.change, plan)
 
         return await self._take_turn(action)
 
@@ -157,9 +158,9 @@ class Session:
         sitting = CommitGroup(self.name, stored.model, self._limits)
         await sitting.run(bodies, decode)
         if sitting.lessons:
-            steps = stored.progress.steps
+            steps = stored.progress["steps"]
             await stored.append(sitting.lessons, sitting.seconds)
-            self._directory.transitions += stored.progress.steps - steps
+            self._directory.transitions += stored.progress["steps"] - steps
         else:
             await self._store.verify(stored.lease)  # a duplicate or a refusal is only right if this copy is
         return sitting.answers
@@ -203,7 +204,7 @@ class Session:
     async def _current(self) -> Stored:
         return await self._loaded(await self._lease())
 
-    async def _install(self, lease: Lease | None, nbytes: int, build: Callable[[], Model]) -> dict[str, Any]:
+    async def _install(self, lease: Lease | None, nbytes: int, build: Callable[[], AnyModel]) -> dict[str, Any]:
         share = self._limits.share(self.name)
         self._limits.claim(self.name, max(nbytes, share))
         try:
@@ -215,7 +216,12 @@ class Session:
             raise
         self._identify(stored.lease)
         self.stored, self._directory.held[self.name] = stored, self
-        log.info("created session %s: %s on %d features", self.name, model.plan.method.name, model.plan.features)
+        log.info(
+            "created session %s: %s on %d features",
+            self.name,
+            model.settings.config.get("algorithm", "signals"),
+            model.settings.features,
+        )
         return await self._description(stored)
 
     async def _rewrite(self, stored: Stored, change: Callable[..., None], *arguments: Any) -> dict[str, Any]:

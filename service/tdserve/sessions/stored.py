@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 
-from tdserve.learning import diagnostics
 from tdserve.learning.model import queries
-from tdserve.learning.model.model import Model
+from tdserve.learning.model.model import AnyModel
 from tdserve.sessions.workers import compute, on_thread
 from tdserve.store import records
 from tdserve.store.database import StoreError
@@ -24,25 +22,17 @@ ROW_BYTES = 32  # that the database adds to a record
 QUICK_COUNT = 4096  # up to so many features, counting the non-zero weights costs less than a shared commit
 
 
-class Progress(msgspec.Struct, array_like=True):
-    """A session as of its last commit. Listings read this, and so never wait for a busy session."""
-
-    steps: int
-    nonzero: int
-    stats: bytes
-
-    def to_dict(self) -> dict[str, Any]:
-        return diagnostics.progress(np.frombuffer(self.stats), self.steps, self.nonzero)
+Progress = dict[str, Any]  # a session as of its last commit. Listings read this, and so never wait for a busy session
 
 
 class Stored:
     """After any method here fails, the model may be ahead of the store and must be dropped."""
 
-    def __init__(self, store: Store, lease: Lease, model: Model) -> None:
+    def __init__(self, store: Store, lease: Lease, model: AnyModel) -> None:
         self._store, self.lease, self.model = store, lease, model
         self._journal_bytes, self._replay_seconds = 0, 0.0
         self._nonzero, self._counted_steps, self._counted_at = 0, -1, 0.0
-        self.progress, self.config = self._current_progress(), model.plan.config
+        self.progress, self.config = self._current_progress(), model.settings.config
 
     @classmethod
     async def load(cls, store: Store, lease: Lease) -> Self:
@@ -62,13 +52,13 @@ class Stored:
         return self._journal_bytes > 0
 
     def describe(self) -> dict[str, Any]:
-        return {"config": self.config, **self.progress.to_dict()}
+        return {"config": self.config, **self.progress}
 
     async def append(self, lessons: Sequence[records.LearnedBatch], seconds: float) -> None:
         """Store what was just learned, which took so long."""
         store, model = self._store, self.model
         if store.durable:
-            state_bytes, batch_bytes = model.plan.state_bytes, 0
+            state_bytes, batch_bytes = model.state_bytes, 0
             for lesson in lessons:
                 batch_bytes += lesson.batch.nbytes
             self._replay_seconds += RECORD_SECONDS * len(lessons) + (seconds if batch_bytes <= state_bytes else 0)
@@ -87,10 +77,10 @@ class Stored:
         store, model = self._store, self.model
         record = await compute(4 * model.nbytes, records.checkpoint, model) if store.durable else b""
         self._counted_steps, self._counted_at = -1, 0.0
-        config = msgspec.json.encode(model.plan.config)
+        config = msgspec.json.encode(model.settings.config)
         await store.checkpoint(self.lease, record, model.nbytes, config, await self._for_listings())
         self._journal_bytes, self._replay_seconds = 0, 0.0
-        self.progress, self.config = self._current_progress(), model.plan.config
+        self.progress, self.config = self._current_progress(), model.settings.config
 
     async def count_nonzero(self) -> None:
         """Bring `progress.nonzero` up to date. That costs O(k), so it is not done for each message."""
@@ -100,13 +90,13 @@ class Stored:
     async def _count(self) -> None:
         model = self.model
         if self._counted_steps != model.steps:
-            self._nonzero = await compute(100 * model.plan.features, queries.nonzero, model)
+            self._nonzero = await compute(100 * model.settings.features, model.nonzero)
             self._counted_steps, self._counted_at = model.steps, time.monotonic()
 
     async def _for_listings(self) -> bytes:
-        if self.model.plan.features <= QUICK_COUNT or time.monotonic() > self._counted_at + 1:
+        if self.model.settings.features <= QUICK_COUNT or time.monotonic() > self._counted_at + 1:
             await self._count()
         return msgspec.msgpack.encode(self._current_progress())
 
     def _current_progress(self) -> Progress:
-        return Progress(self.model.steps, self._nonzero, self.model.state["stats"].tobytes())
+        return queries.progress(self.model, self._nonzero)

@@ -1,102 +1,136 @@
 """The records of a session's journal, in MessagePack, and their replay. Arrays are raw little-endian bytes."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tdserve.formats import serialization
-from tdserve.learning.model.model import Model
-from tdserve.learning.model.streams import FRESH, Carry
-from tdserve_client.batch import OUTCOME_FIELDS, Batch, Rows
+from tdserve.formats.migrations import format1_records
+from tdserve.learning.model.model import AnyModel
+from tdserve_client.batch import NO_ROWS, OUTCOME_FIELDS, Batch, Rows
 
 Raw = memoryview
-_ROW_TYPES = (np.float64, np.int32, np.int32)
-_CARRY_TYPES = (np.float64, np.int32, np.float64)
 
 
-class LearnedBatch(msgspec.Struct):
-    """A batch that was learned."""
-
+class LearnedBatch(Struct, gc=False):
     stream: str
     digests: list[int]
     batch: Batch
 
 
-class Checkpoint(msgspec.Struct, array_like=True, tag=0):
+class Checkpoint(Struct, array_like=True, tag=3):
     header: serialization.Header
     arrays: dict[str, Raw]
 
-
-class Batches(msgspec.Struct, array_like=True, tag=1):
-    """Lessons to learn again: each one's stream, digests, two sets of rows and outcomes."""
-
-    lessons: list[tuple[str, list[int], list[Raw], list[Raw], bytes]]
+    def load(self) -> AnyModel:
+        settings = serialization.settings_of(self.header)
+        return serialization.rebuild(self.header, settings, serialization.reader_of(self.arrays))
 
 
-class Outcome(msgspec.Struct, array_like=True, tag=2):
-    """What lessons led to, where that is the shorter: the state, and each one's stream, digests and carry."""
+class StoredBatch(Struct, array_like=True, gc=False):
+    """A set of rows is its values, then, if it is sparse, its indptr and indices. Observations have no next rows."""
+
+    stream: str
+    digests: list[int]
+    phi: list[Raw]
+    phi_next: list[Raw] | None
+    outcomes: Raw
+    tables: dict[str, Raw] | None
+    blank: Raw | None
+    times: Raw | None
+
+    def to_batch(self, predictions: int) -> Batch:
+        outcomes = np.frombuffer(self.outcomes).reshape(-1, len(OUTCOME_FIELDS))
+        batch = Batch(_rows(self.phi), _rows(self.phi_next) if self.phi_next else NO_ROWS, outcomes, borrowed=True)
+        batch.observed = self.phi_next is None
+        if self.tables:
+            batch.tables = {name: np.frombuffer(raw).reshape(-1, predictions) for name, raw in self.tables.items()}
+        batch.blank = None if self.blank is None else np.frombuffer(self.blank, bool)
+        batch.times = None if self.times is None else np.frombuffer(self.times)
+        return batch
+
+
+class Batches(Struct, array_like=True, tag=4):
+    """To be learned again."""
+
+    batches: list[StoredBatch]
+
+    def apply(self, model: AnyModel) -> None:
+        for stored in self.batches:
+            model.learn(stored.to_batch(model.settings.spec.predictions or 1), stored.stream, stored.digests)
+
+
+class Outcome(Struct, array_like=True, tag=5):
+    """What some batches led to, where that is the shorter: the state, and that of each stream that they came by."""
 
     steps: int
-    state: dict[str, Raw]
-    streams: list[tuple[str, list[int], list[Raw]]]
+    batches: list[tuple[str, list[int]]]  # each one's stream and digests, as their order decides which are forgotten
+    streams: list[str]
+    shapes: serialization.Shapes
+    arrays: dict[str, Raw]
+
+    def apply(self, model: AnyModel) -> None:
+        settings, read = model.settings, serialization.reader_of(self.arrays)
+        model.restore(serialization.read_states(settings, self.shapes, read), self.steps)
+        states = serialization.read_streams(settings, len(self.streams), self.shapes, read)
+        carried = dict(zip(self.streams, states, strict=True))
+        for stream, digests in self.batches:
+            model.streams.advance(stream, carried.get(stream, {}), digests)
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_checkpoint = msgspec.msgpack.Decoder(Checkpoint).decode
-_decode_entry = msgspec.msgpack.Decoder(Batches | Outcome).decode
+_decode_checkpoint = msgspec.msgpack.Decoder(Checkpoint | format1_records.Checkpoint).decode
+_decode_entry = msgspec.msgpack.Decoder(Batches | Outcome | format1_records.Batches | format1_records.Outcome).decode
 
 
-def checkpoint(model: Model) -> bytes:
+def checkpoint(model: AnyModel) -> bytes:
     header, arrays = serialization.take(model)
-    return _encode(Checkpoint(header, {name: array.data for name, array in arrays.items()}))
+    return _encode(Checkpoint(header, {name: _raw(array) for name, array in arrays.items()}))
 
 
-def batches(lessons: Sequence[LearnedBatch]) -> bytes:
-    listed = []
-    for lesson in lessons:
-        batch = lesson.batch
-        listed.append((lesson.stream, lesson.digests, _raw(batch.phi), _raw(batch.phi_next), batch.outcomes.tobytes()))
-    return _encode(Batches(listed))
+def batches(learned: Sequence[LearnedBatch]) -> bytes:
+    return _encode(Batches([_stored(one.stream, one.digests, one.batch) for one in learned]))
 
 
-def outcome(model: Model, lessons: Sequence[LearnedBatch]) -> bytes:
-    """Every lesson is listed, since their order decides which streams are forgotten; a stream's carry only once."""
-    last = {lesson.stream: lesson for lesson in lessons}
-    streams = []
-    for lesson in lessons:
-        carry = model.carry(lesson.stream) if lesson is last[lesson.stream] else FRESH
-        streams.append((lesson.stream, lesson.digests, _raw(carry)))
-    return _encode(Outcome(model.steps, {name: array.data for name, array in model.state.items()}, streams))
+def outcome(model: AnyModel, learned: Sequence[LearnedBatch]) -> bytes:
+    states = {one.stream: known.state for one in learned if (known := model.streams.get(one.stream))}
+    arrays = serialization.flatten(model.states) | serialization.join_streams(list(states.values()), model.settings)
+    listed = [(one.stream, one.digests) for one in learned]
+    raw = {name: _raw(array) for name, array in arrays.items()}
+    return _encode(Outcome(model.steps, listed, list(states), serialization.shapes_of(arrays), raw))
 
 
-def replay(records: Sequence[bytearray]) -> Model:
-    first = _decode_checkpoint(records[0])
-    model = serialization.rebuild(first.header, serialization.plan_of(first.header), partial(_fill, first.arrays))
+def replay(records: Sequence[bytearray]) -> AnyModel:
+    model: AnyModel = _decode_checkpoint(records[0]).load()
     for record in records[1:]:
-        entry = _decode_entry(record)
-        if isinstance(entry, Outcome):
-            model.restore(serialization.read_state(model.plan, partial(_fill, entry.state)), entry.steps)
-            for stream, digests, carry in entry.streams:
-                model.streams.advance(stream, Carry(*map(np.copy, _arrays(carry, _CARRY_TYPES))), digests)
-            continue
-        for stream, digests, phi, phi_next, outcomes in entry.lessons:
-            rows = (Rows(*_arrays(parts, _ROW_TYPES)) for parts in (phi, phi_next))
-            table = np.frombuffer(outcomes).reshape(-1, len(OUTCOME_FIELDS))
-            model.learn(Batch(next(rows), next(rows), table, borrowed=True), stream, digests)
+        _decode_entry(record).apply(model)
     return model
 
 
-def _raw(arrays: Sequence[NDArray[Any]]) -> list[Any]:
-    return [arrays[0].tobytes(), arrays[1].tobytes(), arrays[2].tobytes()]
+def _stored(stream: str, digests: list[int], batch: Batch) -> StoredBatch:
+    return StoredBatch(
+        stream,
+        digests,
+        _raw_rows(batch.phi),
+        None if batch.observed else _raw_rows(batch.phi_next),
+        _raw(batch.outcomes),
+        {name: _raw(table) for name, table in batch.tables.items()} if batch.tables else None,
+        None if batch.blank is None else _raw(batch.blank),
+        None if batch.times is None else _raw(batch.times),
+    )
 
 
-def _arrays(parts: list[Raw], types: Sequence[Any]) -> list[NDArray[Any]]:
-    return [np.frombuffer(part, element) for part, element in zip(parts, types, strict=True)]
+def _raw(array: NDArray[Any]) -> Raw:
+    return array.ravel().data
 
 
-def _fill(arrays: dict[str, Raw], name: str, target: NDArray[Any]) -> None:
-    target[...] = np.frombuffer(arrays[name], target.dtype).reshape(target.shape)
+def _raw_rows(rows: Rows) -> list[Raw]:
+    return [rows.values.data, rows.indptr.data, rows.indices.data] if len(rows.indptr) else [rows.values.data]
+
+
+def _rows(parts: list[Raw]) -> Rows:
+    return Rows(np.frombuffer(parts[0]), *(np.frombuffer(part, np.int32) for part in parts[1:]))

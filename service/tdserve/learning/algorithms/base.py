@@ -47,6 +47,17 @@ class Solution(NamedTuple):
     stderr: Callable[[Rows], Floats] | None = None  # rows x rewards; infinity for a row unlike anything seen
 
 
+def linear_values(rows: Rows, weights: Floats) -> Floats:
+    """Rows x rewards. For sparse rows, `weights` has a column for each of their entries."""
+    if not rows.is_sparse:
+        return rows.values.reshape(-1, weights.shape[1]) @ weights.T
+    if len(rows.indptr) == 2:
+        return rows.values[None] @ weights.T
+    values, filled = np.zeros((len(rows.indptr) - 1, len(weights))), np.flatnonzero(np.diff(rows.indptr))
+    values[filled] = np.add.reduceat(weights * rows.values, rows.indptr[filled], axis=1).T
+    return values
+
+
 class Algorithm(ABC):
     """An update rule with its settings. It holds no state of its own.
 
@@ -78,6 +89,10 @@ class Algorithm(ABC):
         """A copy of the weights that the next transition's VALUE comes from, or of some of them: rewards x features."""
 
     # The rest is for the methods that need it.
+
+    def values(self, state: State, rows: Rows) -> Floats:
+        """By `weights`: rows x rewards."""
+        return linear_values(rows, self.weights(state, rows.indices if rows.is_sparse else None))
 
     def solve(self, state: State, steps: int) -> Solution | None:
         """Catch up where `weights` lags behind the transitions, without changing the state."""

@@ -15,7 +15,8 @@ METHODS: dict[str, Method] = {
 
 AUTO_MATRIX_FEATURES = 1024  # up to here, "auto" picks a method that keeps a matrix
 AUTO_ENCODED_FEATURES = 4096  # and lstd up to here with an encoder, whose features gradient steps learn slowly
-_OF_EVERY_SESSION = ("algorithm", "features", "gamma", "index_base", "encoder")
+_OF_EVERY_SESSION = ("algorithm", "features", "gamma", "index_base", "encoder", "predictions")
+_OF_AUTO = ("eta", "trace_decay", "theta0")
 _NO_REQUEST = {"alpha": "auto", "beta": "auto", "ridge": "auto", "trace_decay": 0}  # fine for any algorithm
 
 
@@ -35,6 +36,11 @@ def resolve(given: Settings, features: int) -> Settings:
         if values["beta"] == "auto":
             values["beta"] = values["alpha"]
     return given.model_copy(update=values)
+
+
+def settings_of(algorithm: str) -> set[str]:
+    """The learning settings that an algorithm has a use for."""
+    return {"algorithm", "gamma", *(METHODS[algorithm].defaults if algorithm in METHODS else _OF_AUTO)}
 
 
 def catalogue() -> list[dict[str, Any]]:

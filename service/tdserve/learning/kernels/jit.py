@@ -23,6 +23,7 @@ Ints = NDArray[np.int32]
 # The types of a kernel's arguments. A read-only type takes writable arrays too.
 VECTOR = numba.types.Array(numba.float64, 1, "C", readonly=True)
 MATRIX = numba.types.Array(numba.float64, 2, "C", readonly=True)
+SINGLE_MATRIX = numba.types.Array(numba.float32, 2, "C", readonly=True)
 STRIDED_MATRIX = numba.types.Array(numba.float64, 2, "A", readonly=True)
 INDICES = numba.types.Array(numba.int32, 1, "C", readonly=True)
 OUT_VECTOR = numba.float64[::1]

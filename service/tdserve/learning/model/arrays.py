@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tdserve.learning.kernels.jit import aligned_zeros
 
 State = dict[str, NDArray[Any]]
+States = dict[str, State]  # a model's, in named parts
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ Specs = Mapping[str, ArraySpec]
 
 def zeros(specs: Specs) -> State:
     return {name: spec.zeros() for name, spec in specs.items()}
+
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def for_rewards(state: State, specs: Specs, rewards: list[int]) -> State:

@@ -1,196 +1,195 @@
-"""A learner's state, and the one way that it changes: a batch, applied whole or not at all."""
+"""A session's state, and the one way that it changes: a batch, applied whole or not at all."""
 
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
 
-from tdserve.learning import diagnostics
 from tdserve.learning.algorithms.base import NotFiniteError
-from tdserve.learning.encoders import Encoder
 from tdserve.learning.kernels.jit import Floats
-from tdserve.learning.kernels.outcomes import check
-from tdserve.learning.model.arrays import State
-from tdserve.learning.model.rollback import Rollback
-from tdserve.learning.model.streams import FRESH, MAX_STREAMS, Carry, Streams, stream_bytes
+from tdserve.learning.model.arrays import State, States, zeros
+from tdserve.learning.model.rollback import Rollback, held_bytes
+from tdserve.learning.model.streams import MAX_STREAMS, RESEND_WINDOW, Streams, stream_bytes
 from tdserve.learning.settings.resolved import ResolvedSettings
-from tdserve_client.batch import TERMINATED, Batch
-from tdserve_client.errors import Diverged, TdserveError
+from tdserve_client.batch import Batch, Rows
+from tdserve_client.errors import Diverged
 
-PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**20  # a long batch is encoded and learned in pieces of at most this size
-OBJECT_BYTES = 12 * 1024  # a model's size in memory without its arrays
+PART_BYTES = 6 * 1024  # the Python objects for each part of a state
+SettingsType = TypeVar("SettingsType", bound=ResolvedSettings)
 
 
-class Model:
-    steps: int
-    _next_pause: int  # the step count at which some upkeep is next due
+class Learned(Struct, gc=False):
+    """What a batch gave. Prediction j's columns are 2 j + VALUE and 2 j + TD_ERROR, with NaN where there is none.
+
+    A transition's are from just before its update. An observation's value is from just after the step to it.
+    """
+
+    predictions: Floats  # a row for each of the batch's, if each was asked for; otherwise only the last is sure
+    stepped: NDArray[np.int32] | None = None  # of observations: 1 where a step was learned, 0 where an episode began
+
+
+class Model(ABC, Generic[SettingsType]):
+    """Named arrays, a count of steps and the streams. A subclass says what a batch does to them, and what they mean."""
 
     def __init__(
-        self, plan: ResolvedSettings, state: State | None = None, steps: int = 0, streams: Streams | None = None
+        self, settings: SettingsType, states: States | None = None, steps: int = 0, streams: Streams | None = None
     ) -> None:
-        self.plan = plan
+        self.settings = settings
         self.streams = Streams() if streams is None else streams
-        self.restore(state, steps)
+        self.restore(states, steps)
 
-    def restore(self, state: State | None, steps: int) -> None:
-        """Take this state, or that of a new learner. The streams stay as they are."""
-        self.state = self.plan.new_state() if state is None else state
-        self._move_to(steps)
-        self._rollback = Rollback(self.plan.state_bytes, is_new=state is None)
-        self._reserved = reserved_bytes(self.plan)
-        self._solved: tuple[int, Floats | None] = (-1, None)
+    def restore(self, states: States | None, steps: int) -> None:
+        """Take this state, or that of a new model. The streams stay as they are."""
+        self.is_new = states is None  # whether nothing has changed the state, which then needs no storing
+        self._adopt(states, steps)
+        self._rollback = Rollback(self.settings.arrays, self.states, is_new=self.is_new)
+        self._reserved = reserved_bytes(self.settings)
 
     def reset(self) -> None:
         self.restore(None, 0)
-        self.streams.end_episodes()
+        for name, _ in list(self.streams):
+            self.streams.advance(name, zeros(self.settings.stream_arrays))
 
-    def replan(self, plan: ResolvedSettings) -> None:
-        """Go on under changed settings."""
-        kept = {name: array for name, array in self.state.items() if name not in self.plan.algorithm.arrays}
-        self.state = {**plan.algorithm.adopt(self.plan.algorithm, self.state, [0]), **kept}
-        self.plan = plan
-        self.restore(self.state if self.steps else None, self.steps)
-
-    def learn(self, batch: Batch, stream: str, digests: Sequence[int] = ()) -> Floats:
-        """Return each row's value and TD error. `digests` identify the numbered messages that made up the batch."""
-        plan = self.plan
-        checked_late = plan.algorithm.checks_dense_input and not (len(batch.phi.indptr) or plan.encoder)
-        if not checked_late:
-            self._check(batch)
-        carry = self.carry(stream)
-        if self._rollback.is_due:
-            self._rollback.renew(self.state, self.steps)
-        started = time.perf_counter()
+    def learn(self, batch: Batch, stream: str, digests: Sequence[int] = (), each: bool = False) -> Learned:
+        """`digests` identify the numbered messages that made up the batch."""
+        known, rollback = self.streams.get(stream), self._rollback
+        state = known.state if known else zeros(self.settings.stream_arrays)
+        self._check(batch, state)
+        if rollback.is_due:
+            rollback.renew(self.states, self.steps)
+        rollback.keep_stream(state)
+        self.is_new, learned_before, started = False, len(rollback.since), perf_counter()
         try:
-            predictions, new_carry = self._apply(batch, carry)
-        except BaseException as failure:  # an interrupt too, so that the batch is never half applied
-            self._roll_back()
+            learned = self._apply(batch, state, each)
+            rollback.record(batch, state, perf_counter() - started)
+            self.streams.advance(stream, state, digests)
+        except BaseException as failure:  # an interrupt too
+            self._roll_back(learned_before)
             if not isinstance(failure, NotFiniteError):
                 raise
-            self._check(batch)
+            self._explain(batch)
             raise diverged() from None
-        self._rollback.record(batch, carry, time.perf_counter() - started)
-        self.streams.advance(stream, new_carry, digests)
-        return predictions
-
-    def carry(self, stream: str) -> Carry:
-        known = self.streams.get(stream)
-        return FRESH if known is None else known.carry
-
-    def fresh_theta(self) -> Floats | None:
-        """The weights for every transition so far, where those that replies use lag behind; otherwise None."""
-        if self._solved[0] != self.steps:
-            try:
-                with np.errstate(all="ignore"):
-                    solution = self.plan.algorithm.solve(self.state, self.steps)
-                    self._solved = self.steps, solution and solution.theta[0]
-            except NotFiniteError:
-                raise diverged() from None
-        return self._solved[1]
-
-    def solve_work(self) -> float:
-        """About how many multiply-adds `fresh_theta` would take now."""
-        return 0 if self._solved[0] == self.steps else self.plan.method.keeps_matrix * (1e7 + self.plan.features**3)
-
-    def work(self, batch: Batch, stream: str) -> float:
-        """About how many multiply-adds `learn` would take."""
-        plan, count = self.plan, len(batch.outcomes)
-        entries = 2 * count * plan.encoder.active if plan.encoder else batch.entries
-        work = 500 * count + 100 * entries + plan.method.keeps_matrix * (count + plan.features) * plan.features**2
-        passes = self._rollback.is_due + (self._next_pause <= self.steps + count)  # over the whole state
-        return work + (100 * entries if plan.encoder else 0) + 2 * passes * plan.state_bytes
+        return learned
 
     @property
     def nbytes(self) -> int:
+        """The memory that is set aside for it."""
         return self._reserved + self.streams.nbytes
+
+    @property
+    def state_bytes(self) -> int:
+        """Of the state as it is now, without the streams."""
+        return sum([array.nbytes for state in self.states.values() for array in state.values()])
 
     def growth(self, batch: Batch, stream: str, numbered: int) -> int:
         """At most how much `nbytes` grows by learning this batch, made of so many numbered messages."""
-        plan, known = self.plan, self.streams.get(stream)
-        if known and not (numbered or plan.settings.trace_decay):
-            return 0
-        traced, next_seq = (len(known.carry.trace_values), known.next_seq) if known else (0, 0)
-        if plan.settings.trace_decay:
-            added = len(batch) * plan.encoder.active if plan.encoder else len(batch.phi.values)
-            traced = min(plan.features, traced + added)
-        freed = known.nbytes if known else stream_bytes(0, 0) if len(self.streams) == MAX_STREAMS else 0
-        return stream_bytes(traced, next_seq + numbered) - freed
+        known = self.streams.get(stream)
+        growth = self._stream_growth(batch, known.state if known else None)
+        if known:
+            return growth + 8 * min(numbered, max(RESEND_WINDOW - known.next_seq, 0))
+        specs = self.settings.stream_arrays.values()
+        fixed = stream_bytes(len(specs), sum(spec.nbytes for spec in specs if not spec.grows), 0)
+        return growth + 8 * min(numbered, RESEND_WINDOW) + (fixed if len(self.streams) < MAX_STREAMS else 0)
 
-    def _check(self, batch: Batch) -> None:
-        check(batch, self.plan.layout)
-        if encoder := self.plan.encoder:
-            for field, observations in zip(("obs", "obs_next"), _observations(batch, encoder), strict=True):
-                check_observations(encoder, observations, batch.naming.replace("{field}", field))
-
-    def _apply(self, batch: Batch, carry: Carry) -> tuple[Floats, Carry]:
-        """Learn in pieces of bounded size, which end wherever upkeep is due."""
-        plan, count = self.plan, len(batch.outcomes)
-        predictions = np.empty((count, 2))
-        carry = Carry(carry.scalars.copy(), carry.trace_indices, carry.trace_values)
-        if count == 1:
-            return predictions, self._apply_piece(batch, carry, predictions)
-        row_entries = 2 * plan.encoder.active if plan.encoder else batch.entries // (count or 1)
-        most, done = min(PIECE_ROWS, PIECE_ENTRIES // (row_entries + 1) + 1), 0
-        while done < count:
-            stop = min(count, done + most, done + self._next_pause - self.steps)
-            carry = self._apply_piece(batch.part(done, stop, plan.layout.width), carry, predictions[done:stop])
-            done = stop
-        return predictions, carry
-
-    def _apply_piece(self, piece: Batch, carry: Carry, predictions: Floats) -> Carry:
-        plan, state, steps = self.plan, self.state, self.steps
-        if plan.encoder:
-            piece = self._encode(piece, plan.encoder)
-        carry = plan.algorithm.update(state, piece, steps, carry, predictions)
-        diagnostics.observe(state, piece, predictions, steps, carry.scalars, plan.theta0)
-        self.steps = steps + len(predictions)
-        if self.steps == self._next_pause:
-            if self.steps == diagnostics.next_remembered(steps):
-                diagnostics.remember(state, plan.algorithm.weights(state)[0])
-            self._move_to(self.steps)
-        return carry
-
-    def _move_to(self, steps: int) -> None:
+    def _adopt(self, states: States | None, steps: int) -> None:
+        """Called whenever the state is replaced, so a subclass drops here what it had worked out from the old one."""
         self.steps = steps
-        self._next_pause = diagnostics.next_remembered(steps)
+        self.states = states or {part: zeros(specs) for part, specs in self.settings.arrays.items()}
+        if states is None:
+            self._start()
 
-    def _encode(self, batch: Batch, encoder: Encoder) -> Batch:
-        observations, next_observations = _observations(batch, encoder)
-        (phi, clipped), (phi_next, next_clipped) = encoder.encode(observations), encoder.encode(next_observations)
-        if clipped:  # those that stood in for an ignored obs_next were counted twice
-            clipped -= encoder.encode(observations[batch.outcomes[:, TERMINATED] != 0])[1]
-        self.state["stats"][diagnostics.CLIPPED] += clipped + next_clipped
-        return Batch(phi, phi_next, batch.outcomes)
+    def _roll_back(self, batches: int) -> None:
+        rollback = self._rollback
+        while True:
+            with suppress(KeyboardInterrupt):  # a second one must not leave it half way back
+                del rollback.since[batches:]
+                self._adopt(rollback.rewind(), rollback.steps)
+                for batch, stream in rollback.since:
+                    self._apply(batch, stream, False)
+                return
 
-    def _roll_back(self) -> None:
-        base, steps, since = self._rollback.take()
-        self._move_to(steps)
-        self.state = self.plan.new_state() if base is None else base
-        for batch, carry in since:
-            self._apply(batch, carry)
+    # What a kind of session provides for learning.
+
+    @abstractmethod
+    def _start(self) -> None:
+        """Turn `states`, which are zeros, into those of a new model."""
+
+    @abstractmethod
+    def _check(self, batch: Batch, stream: State) -> None:
+        """Refuse a batch that cannot be learned, without changing anything."""
+
+    @abstractmethod
+    def _apply(self, batch: Batch, stream: State, each: bool) -> Learned:
+        """Change `states`, `steps` and the stream's state, in place or by replacing arrays; or raise NotFiniteError."""
+
+    def _explain(self, batch: Batch) -> None:
+        """After NotFiniteError, refuse any number of the batch that `_check` had left to the update to find."""
+
+    def _stream_growth(self, batch: Batch, stream: State | None) -> int:
+        """At most how many bytes the batch adds to those of a stream's arrays that grow."""
+        return 0
+
+    def change(self, settings: SettingsType) -> None:
+        """Go on under what `self.settings.changed` gave."""
+        raise NotImplementedError
+
+    def check_imported(self) -> None:
+        """Raise ValueError if the arrays, whose shapes are right, could lead a kernel out of bounds."""
+
+    # And for `queries`. None of these changes what is learned. A prediction is given by its position.
+
+    @abstractmethod
+    def theta(self, prediction: int) -> Floats:
+        """Its weights, for everything learned so far."""
+
+    @abstractmethod
+    def spreads(self) -> Floats:
+        """Each feature's standard deviation."""
+
+    @abstractmethod
+    def expose(self, prediction: int) -> dict[str, Floats]:
+        """Its state besides theta."""
+
+    @abstractmethod
+    def predict(self, rows: Rows, name: str, fresh: bool, stderr: bool) -> tuple[Floats, Floats | None]:
+        """Values, and standard errors if asked for: rows x predictions. `name` is a row's, and may hold "{row}"."""
+
+    @abstractmethod
+    def nonzero(self) -> int:
+        """How many features have a weight, in any prediction. It may lag as replies do."""
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """`episodes`, and the diagnostics that all predictions share."""
+
+    @abstractmethod
+    def statuses(self) -> list[str]:
+        """Each prediction's: "new", "learning", "converged" or "diverged"."""
+
+    @abstractmethod
+    def diagnostics(self, prediction: int) -> dict[str, Any]:
+        """Its own, as plain values."""
+
+    @abstractmethod
+    def history(self, prediction: int) -> dict[str, Any]:
+        """Its learning curve, as `points`."""
 
 
-def reserved_bytes(plan: ResolvedSettings) -> int:
+AnyModel = Model[Any]
+
+
+def reserved_bytes(settings: ResolvedSettings) -> int:
     """The memory of a model without streams: its state, the copy to roll back to, and the batches since."""
-    return OBJECT_BYTES + plan.settings_bytes + 2 * plan.state_bytes + Rollback.held_bytes(plan.state_bytes)
+    shared = sum(spec.nbytes for specs in settings.arrays.values() for spec in specs.values() if spec.append_only)
+    copied = settings.state_bytes - shared
+    return PART_BYTES * len(settings.arrays) + settings.settings_bytes + shared + 2 * copied + held_bytes(copied)
 
 
-def diverged() -> TdserveError:
+def diverged() -> Diverged:
     detail = "the learner's numbers would overflow, so nothing was changed; use smaller steps, and reset the session"
     return Diverged("diverged", detail)
-
-
-def check_observations(encoder: Encoder, observations: Floats, name: str) -> None:
-    """`name` may hold "{row}"."""
-    try:
-        encoder.check(observations, "")
-    except TdserveError as error:
-        error.field = name.format(row=str(error.field)[1:].partition("]")[0])
-        raise
-
-
-def _observations(batch: Batch, encoder: Encoder) -> tuple[Floats, Floats]:
-    """obs and obs_next as tables. Where obs_next is ignored, obs stands in for it."""
-    observations, following = (rows.values.reshape(-1, encoder.inputs) for rows in (batch.phi, batch.phi_next))
-    terminated = batch.outcomes[:, TERMINATED, None]
-    return observations, np.where(terminated, observations, following) if terminated.any() else following

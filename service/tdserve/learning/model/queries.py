@@ -1,89 +1,105 @@
-"""What can be asked of a model. None of it changes what is learned."""
+"""What can be asked of a model, in the form in which it is answered. None of it changes what is learned."""
 
-from contextlib import suppress
+import math
 from typing import Any
 
 import numpy as np
 
-from tdserve.learning import diagnostics
-from tdserve.learning.kernels.jit import Floats, Ints
-from tdserve.learning.kernels.outcomes import check_rows
-from tdserve.learning.model.model import PIECE_ENTRIES, Model, check_observations, diverged
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model.model import AnyModel
 from tdserve_client.batch import Rows
-from tdserve_client.errors import InvalidInput, TdserveError
-from tdserve_client.results import Weights
+from tdserve_client.errors import InvalidInput
+from tdserve_client.results import Reply, Weights
 
-YOUNG_STEPS, SMALL_FEATURES = 10, 64
-
-
-def theta(model: Model, fresh: bool = True, indices: Ints | None = None) -> Floats:
-    solved = model.fresh_theta() if fresh else None
-    if solved is None:
-        return model.plan.algorithm.weights(model.state, indices)[0]
-    return solved.copy() if indices is None else solved[indices]
+WORST_FIRST = ("diverged", "new", "learning", "converged")
+ORDERS = ("size", "effect")
 
 
-def weights(model: Model, top: int | None = None, min_abs: float = 0.0) -> Weights:
-    """The non-zero weights of at least `min_abs` in size: in index order, or the `top` largest, largest first."""
+def reply(model: AnyModel, applied: int, steps: int, predictions: Floats, each: bool = False) -> Reply:
+    """The answer to a message, from its rows of `Learned.predictions`. Lists are arrays, with NaN for null."""
+    listed = model.settings.predictions is not None
+    values = (predictions[:, VALUE::2] if listed else predictions[:, VALUE]).copy() if each else None
+    if not len(predictions):
+        return Reply(applied, steps, values=values)
+    if listed:
+        value, error = predictions[-1, VALUE::2].copy(), predictions[-1, TD_ERROR::2].copy()
+        return Reply(applied, steps, value, None if np.isnan(error).all() else error, False, values)
+    last_error = predictions.item(-1)
+    return Reply(applied, steps, predictions.item(-2), None if math.isnan(last_error) else last_error, False, values)
+
+
+def predict(model: AnyModel, rows: Rows, several: bool, name: str, fresh: bool, stderr: bool) -> tuple[Any, Any]:
+    """Values, and standard errors or None. Each has an axis for rows if `several`, and one for listed predictions."""
+
+    def shaped(table: Floats) -> Any:
+        if model.settings.predictions is None:
+            return table[:, 0] if several else table.item()
+        return table if several else table[0]
+
+    values, errors = model.predict(rows, name, fresh, stderr)
+    return shaped(values), None if errors is None else shaped(errors)
+
+
+def weights(
+    model: AnyModel, top: int | None = None, min_abs: float = 0.0, prediction: str | None = None, order: str = "size"
+) -> Weights:
+    """The non-zero weights of at least `min_abs` in size: in index order, or the `top` largest, largest first.
+
+    In the order "effect" the largest always come first, by the weight's size times its feature's spread.
+    """
     if top is not None and top < 0:
         raise InvalidInput("out_of_range", "top must be at least 0", "top")
-    plan, values = model.plan, theta(model)
-    indices = np.flatnonzero(values)
+    if order not in ORDERS:
+        raise InvalidInput("bad_parameter", f"order must be {' or '.join(ORDERS)}", "order")
+    settings = model.settings
+    theta = model.theta(settings.position(prediction))
+    indices = np.flatnonzero(theta)
     nonzero = len(indices)
-    sizes = np.abs(values[indices])
-    if top is not None and 0 < top < nonzero:
-        min_abs = max(min_abs, np.partition(sizes, -top)[-top])
-    indices = indices[sizes >= min_abs]
-    if top is not None:
-        indices = indices[np.argsort(-np.abs(values[indices]), kind="stable")[:top]]
-    base = plan.layout.index_base
-    return Weights(model.steps, plan.features, nonzero, indices + base, values[indices], plan.names(indices), base)
+    indices = indices[np.abs(theta[indices]) >= min_abs]
+    effects = None
+    if top is not None or order == "effect":
+        sizes = np.abs(theta[indices])
+        ranks = sizes * model.spreads()[indices] if order == "effect" else sizes
+        chosen = _largest(ranks, sizes, top)
+        indices, effects = indices[chosen], ranks[chosen] if order == "effect" else None
+    base, names = settings.spec.index_base, settings.names(indices)
+    return Weights(model.steps, settings.features, nonzero, indices + base, theta[indices], names, base, effects)
 
 
-def state(model: Model) -> dict[str, Any]:
+def _largest(ranks: Floats, sizes: Floats, top: int | None) -> Any:
+    """The positions of the highest ranks, highest first. Ties go by size, then by position."""
+    least = np.partition(ranks, -top)[-top] if top and top < len(ranks) else 0.0
+    among = np.flatnonzero(ranks >= least)
+    return among[np.lexsort((-sizes[among], -ranks[among]))[:top]]
+
+
+def state(model: AnyModel, prediction: str | None = None) -> dict[str, Any]:
+    position = model.settings.position(prediction)
     with np.errstate(all="ignore"):
-        return {"steps": model.steps, "theta": theta(model), **model.plan.algorithm.expose(model.state, model.steps, 0)}
+        return {"steps": model.steps, "theta": model.theta(position), **model.expose(position)}
 
 
-def nonzero(model: Model) -> int:
-    """Counted on the weights that replies use. Only a small, young model solves for it, as those lag most then."""
-    if model.steps < YOUNG_STEPS and model.plan.features <= SMALL_FEATURES:
-        with suppress(TdserveError):
-            return int(np.count_nonzero(theta(model)))
-    return int(np.count_nonzero(theta(model, fresh=False)))
+def history(model: AnyModel, prediction: str | None = None) -> dict[str, Any]:
+    return {"steps": model.steps, **model.history(model.settings.position(prediction))}
 
 
-def history(model: Model) -> dict[str, Any]:
-    return {"steps": model.steps, "points": diagnostics.history(model.state, model.steps)}
+def status(model: AnyModel) -> str:
+    return min(set(model.statuses()), key=WORST_FIRST.index)
 
 
-def predict(model: Model, rows: Rows, name: str, fresh: bool) -> Floats:
-    """The value of each row. `name` is what the sender calls one, and may hold "{row}"."""
-    plan, encoder = model.plan, model.plan.encoder
-    check_rows(rows, plan.layout, name)
-    if encoder is None:
-        return _values(model, rows, fresh)
-    observations = rows.values.reshape(-1, encoder.inputs)
-    check_observations(encoder, observations, name)
-    most = PIECE_ENTRIES // encoder.active + 1
-    pieces = (observations[start : start + most] for start in range(0, len(observations), most))
-    return np.concatenate([np.zeros(0), *(_values(model, encoder.encode(piece)[0], fresh) for piece in pieces)])
-
-
-def predicting_work(model: Model, rows: float, entries: float, fresh: bool) -> float:
-    """About how many multiply-adds `predict` would take."""
-    encoded = rows * model.plan.encoder.active if model.plan.encoder else 0
-    return fresh * model.solve_work() + 100 * (entries + encoded)
-
-
-def _values(model: Model, rows: Rows, fresh: bool) -> Floats:
-    with np.errstate(all="ignore"):
-        if rows.is_sparse:
-            count = len(rows.indptr) - 1
-            terms = rows.values * theta(model, fresh, rows.indices)
-            values = np.bincount(np.arange(count).repeat(np.diff(rows.indptr)), terms, count).astype(np.float64)
-        else:
-            values = rows.values.reshape(-1, model.plan.features) @ theta(model, fresh)
-    if not np.isfinite(values).all():
-        raise diverged()
-    return values
+def progress(model: AnyModel, nonzero: int, brief: bool = False) -> dict[str, Any]:
+    """All of a session's description but its name and `config`. A brief one leaves out the list of predictions."""
+    settings, shared = model.settings, model.counts()
+    described: dict[str, Any] = {"steps": model.steps, "episodes": shared.pop("episodes"), "nonzero": nonzero}
+    shared["forgotten_streams"] = model.streams.forgotten
+    own = model.diagnostics(0) if settings.predictions is None else {}
+    described |= {"status": status(model), "diagnostics": shared | own}
+    if settings.spec.row_field == "obs" and not settings.spec.signals:
+        described |= {"inputs": settings.spec.width, "longer_rows": settings.spec.longer_rows}
+    if settings.predictions is not None and not brief:
+        described["predictions"] = [
+            {"name": name, "status": its_status, "diagnostics": shared | model.diagnostics(position)}
+            for position, (name, its_status) in enumerate(zip(settings.predictions, model.statuses(), strict=True))
+        ]
+    return described

@@ -6,54 +6,70 @@ renewed once they are too large or took too long, so both cost a constant share 
 
 import numpy as np
 
-from tdserve.learning.algorithms.base import State
-from tdserve.learning.model.streams import Carry
+from tdserve.learning.model.arrays import Specs, State, States, aligned_copy
 from tdserve_client.batch import Batch
 
-BATCH_BYTES = 1024  # the Python objects around a batch's arrays
-REPLAY_SECONDS, BYTE_SECONDS = 0.001, 2e-9  # replay takes at most the first, plus the second for each byte of state
+BATCH_BYTES = 768  # the Python objects around a batch's arrays
+LEAST_HELD = 2**15  # bytes of batches, so that a small state is not copied for every few rows
+REPLAY_SECONDS, BYTE_SECONDS = 0.001, 2e-9  # replay takes at most the first, plus the second for each byte of the copy
+
+
+def held_bytes(state_bytes: int) -> int:
+    """The most that is kept beside a state of this size and its copy."""
+    return state_bytes // 8 + LEAST_HELD
 
 
 class Rollback:
-    def __init__(self, state_bytes: int, *, is_new: bool) -> None:
-        self._byte_limit = self.held_bytes(state_bytes)
-        self._time_limit = REPLAY_SECONDS + BYTE_SECONDS * state_bytes
-        self._base: State | None = None  # None stands for a new learner's state
-        self._steps = 0
-        self._since: list[tuple[Batch, Carry]] = []
-        self._bytes, self._seconds = 0, 0.0
+    def __init__(self, arrays: dict[str, Specs], states: States, *, is_new: bool) -> None:
+        self._arrays = arrays
+        self.base: States | None = None  # None stands for a new model's state
+        self.steps = 0
+        self.since: list[tuple[Batch, State]] = []  # each with the state of its stream
+        self._streams: dict[int, tuple[State, State]] = {}  # each one's state, and a copy from before those batches
+        self._allow(sum(array.nbytes for state in states.values() for array in state.values()))
         self.is_due = not is_new  # whether the copy must be renewed before the next batch
 
-    @staticmethod
-    def held_bytes(state_bytes: int) -> int:
-        return state_bytes // 8 + 8 * BATCH_BYTES
+    def renew(self, states: States, steps: int) -> None:
+        base, copied = self.base or {part: {} for part in states}, 0
+        for part, state in states.items():
+            kept, specs = base[part], self._arrays[part]
+            for name, array in state.items():
+                if specs[name].append_only:
+                    kept[name] = array
+                    continue
+                if name in kept and kept[name].shape == array.shape:
+                    np.copyto(kept[name], array)
+                else:
+                    kept[name] = array.copy()
+                copied += array.nbytes
+        self.base, self.steps, self.since, self._streams = base, steps, [], {}
+        self._allow(copied)
+        self.is_due = False
 
-    def renew(self, state: State, steps: int) -> None:
-        base = self._base or {}
-        for name, array in state.items():
-            if not array.flags.writeable:
-                base[name] = array
-            elif name in base:
-                np.copyto(base[name], array)
-            else:
-                base[name] = array.copy()
-        self._base, self._steps, self.is_due = base, steps, False
+    def keep_stream(self, state: State) -> None:
+        """Call before a batch changes this stream's state."""
+        if id(state) not in self._streams:
+            self._streams[id(state)] = state, {name: array.copy() for name, array in state.items()}
+            self._bytes_left -= sum([array.nbytes for array in state.values()])
 
-    def record(self, batch: Batch, carry: Carry, seconds: float) -> None:
-        """Call after learning a batch, with the carry from before it."""
-        self._bytes += BATCH_BYTES + batch.nbytes + 12 * len(carry.trace_values)
-        self._seconds += seconds
-        if self._bytes > self._byte_limit or self._seconds > self._time_limit:
-            self._forget()
+    def record(self, batch: Batch, stream: State, seconds: float) -> None:
+        """Call after learning a batch."""
+        self._bytes_left -= BATCH_BYTES + batch.nbytes
+        self._seconds_left -= seconds
+        if self._bytes_left < 0 or self._seconds_left < 0:
+            self.is_due = True
         else:
-            self._since.append((batch.owned(), carry))
+            self.since.append((batch.owned(), stream))
 
-    def take(self) -> tuple[State | None, int, list[tuple[Batch, Carry]]]:
-        """Hand over the base copy, its step count, and the batches to replay on it."""
-        taken = self._base, self._steps, self._since
-        self._base = None
-        self._forget()
-        return taken
+    def rewind(self) -> States | None:
+        """Put the streams back to where the base copy was made, and return a copy of that."""
+        for state, kept in self._streams.values():
+            state.update({name: array.copy() for name, array in kept.items()})
+        return self.base and {
+            part: {name: a if self._arrays[part][name].append_only else aligned_copy(a) for name, a in state.items()}
+            for part, state in self.base.items()
+        }
 
-    def _forget(self) -> None:
-        self._since, self._bytes, self._seconds, self.is_due = [], 0, 0.0, True
+    def _allow(self, state_bytes: int) -> None:
+        self._bytes_left = held_bytes(state_bytes)
+        self._seconds_left = REPLAY_SECONDS + BYTE_SECONDS * state_bytes

@@ -5,47 +5,40 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from tdserve.learning.algorithms.base import Carry
-from tdserve_client.batch import NO_INDICES, NO_VALUES
+from tdserve.learning.model.arrays import State
 from tdserve_client.errors import InvalidInput
 
 DEFAULT_STREAM = "default"
 MAX_STREAMS = 4096
 MAX_STREAM_NAME = 128
 RESEND_WINDOW = 1024  # how many of a stream's last messages are recognised when sent again
-
-RETURNS = 4  # from here on, the running returns of the diagnostics
-CARRY_SCALARS = 24
-
-
-FRESH = Carry(np.zeros(CARRY_SCALARS), NO_INDICES, NO_VALUES)
+FORGOTTEN_FIRSTS = 2**16  # how many forgotten streams' first messages are
+STREAM_BYTES, ARRAY_BYTES = 512, 200  # the Python objects of a stream, and of each of its arrays
 
 
-def stream_bytes(trace_entries: int, numbered: int) -> int:
+def stream_bytes(arrays: int, array_bytes: int, numbered: int) -> int:
     """A stream's size in memory."""
-    return 1024 + 12 * trace_entries + 8 * min(numbered, RESEND_WINDOW)
+    return STREAM_BYTES + ARRAY_BYTES * arrays + array_bytes + 8 * min(numbered, RESEND_WINDOW)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Stream:
-    carry: Carry = FRESH
+    state: State  # what passes from one of its messages to the next, such as its trace
     next_seq: int = 0
     digests: "array[int]" = field(default_factory=lambda: array("Q"))  # of the last numbered messages, oldest first
-
-    @property
-    def nbytes(self) -> int:
-        return stream_bytes(len(self.carry.trace_values), self.next_seq)
+    nbytes: int = 0  # as last measured
 
 
 class Streams:
     """A session's streams by name. The least recently used past MAX_STREAMS are forgotten."""
 
-    def __init__(self) -> None:
+    def __init__(self, forgotten: int = 0, firsts: bytes = b"") -> None:
         self._streams: OrderedDict[str, Stream] = OrderedDict()
         self.get = self._streams.get
-        self.nbytes = 0
+        self.forgotten = forgotten
+        self.forgotten_firsts = array("Q", firsts)  # their digests, oldest first
+        self._nbytes = 0
+        self._unmeasured: set[Stream] = set()
 
     def __iter__(self) -> Iterator[tuple[str, Stream]]:
         return iter(self._streams.items())
@@ -53,31 +46,38 @@ class Streams:
     def __len__(self) -> int:
         return len(self._streams)
 
+    @property
+    def nbytes(self) -> int:
+        while self._unmeasured:
+            stream = self._unmeasured.pop()
+            size = stream_bytes(len(stream.state), sum([a.nbytes for a in stream.state.values()]), stream.next_seq)
+            self._nbytes += size - stream.nbytes
+            stream.nbytes = size
+        return self._nbytes + 8 * len(self.forgotten_firsts)
+
     def add(self, name: str, stream: Stream) -> Stream:
         self._streams[name] = stream
-        self.nbytes += stream.nbytes
+        self._unmeasured.add(stream)
         if len(self._streams) > MAX_STREAMS:
-            self.nbytes -= self._streams.popitem(last=False)[1].nbytes
+            _, oldest = self._streams.popitem(last=False)
+            self._unmeasured.discard(oldest)
+            self._nbytes -= oldest.nbytes
+            self.forgotten += 1
+            if 0 < oldest.next_seq <= len(oldest.digests):
+                self.forgotten_firsts.append(oldest.digests[0])
+                del self.forgotten_firsts[:-FORGOTTEN_FIRSTS]
         return stream
 
-    def advance(self, name: str, carry: Carry, digests: Sequence[int]) -> None:
+    def advance(self, name: str, state: State, digests: Sequence[int] = ()) -> None:
         """Record that the stream was learned from, and the digests of the numbered messages among those."""
-        stream = self._streams.get(name) or self.add(name, Stream())
+        stream = self._streams.get(name) or self.add(name, Stream(state))
         self._streams.move_to_end(name)
-        if not digests and carry.trace_values is stream.carry.trace_values:
-            stream.carry = carry  # its size stays
-            return
-        self.nbytes -= stream.nbytes
-        stream.carry = carry
-        stream.next_seq += len(digests)
-        stream.digests.extend(digests)
-        del stream.digests[:-RESEND_WINDOW]
-        self.nbytes += stream.nbytes
-
-    def end_episodes(self) -> None:
-        for stream in self._streams.values():
-            stream.carry = FRESH
-        self.nbytes = sum(stream.nbytes for stream in self._streams.values())
+        stream.state = state
+        self._unmeasured.add(stream)
+        if digests:
+            stream.next_seq += len(digests)
+            stream.digests.extend(digests)
+            del stream.digests[:-RESEND_WINDOW]
 
 
 def check_stream_name(name: object) -> None:

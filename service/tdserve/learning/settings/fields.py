@@ -1,11 +1,10 @@
 """A session's settings: their types and ranges. The registry knows which of them an algorithm takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, KeysView, Mapping
 from difflib import get_close_matches
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, field_validator
 
 from tdserve.learning.encoders import BLOCKS, Block
@@ -15,6 +14,7 @@ from tdserve_client.errors import InvalidInput, TdserveError
 
 MAX_FEATURES = 2**24
 MAX_MATRIX_FEATURES = 4096
+MAX_PREDICTIONS = 2**16
 
 # What people call a field before they have read its name here.
 _USUAL_NAMES = {
@@ -53,16 +53,21 @@ Positive = Annotated[float, Strict(), Field(allow_inf_nan=False, gt=0, le=LARGES
 NonNegative = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=LARGEST), BeforeValidator(unboxed)]
 Share = Annotated[float, Strict(), Field(allow_inf_nan=False, ge=0, le=1), BeforeValidator(unboxed)]
 Auto = Annotated[Literal["auto"], BeforeValidator(_word)]
+AlgorithmName = Annotated[str, Field(max_length=40), BeforeValidator(_word)]
+Label = Annotated[str, Field(min_length=1, max_length=256), BeforeValidator(unboxed)]
 FeatureNames = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=256)]], Strict(), Field(min_length=1, fail_fast=True)
 ]
 
 
-class _Model(BaseModel):
+class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Schedule(_Model):
+Parsed = TypeVar("Parsed", bound=StrictModel)
+
+
+class Schedule(StrictModel):
     """The step size initial * (offset / (offset + t)) ** power, after t transitions."""
 
     initial: Positive
@@ -73,7 +78,7 @@ class Schedule(_Model):
 Step = Positive | Annotated[Schedule, BeforeValidator(unboxed)] | Auto
 
 
-class Changes(_Model):
+class Changes(StrictModel):
     """The settings that may change while a session learns."""
 
     alpha: Step | None = Field(None, description="The step size of the weights.")
@@ -81,12 +86,8 @@ class Changes(_Model):
     eta: NonNegative | Auto | None = Field(None, description="The weight of the l1 penalty.")
 
 
-class Settings(Changes):
-    """`gamma` is required, and so is `features` or `encoder`. /v1/algorithms lists the rest by algorithm."""
-
-    features: Annotated[int, Strict(), Field(ge=1), BeforeValidator(whole)] | FeatureNames | None = None
-    gamma: Share
-    algorithm: Annotated[str, Field(max_length=40), BeforeValidator(_word)] = "auto"
+class LearningSettings(Changes):
+    gamma: Share | None = None
     trace_decay: Share | None = None
     ridge: NonNegative | Auto | None = None
     theta0: Annotated[list[Number], Field(fail_fast=True), BeforeValidator(_flat)] | None = None
@@ -96,12 +97,30 @@ class Settings(Changes):
     w_decay: NonNegative | Auto | None = None
     updates_per_step: Annotated[int, Strict(), Field(ge=1, le=4096), BeforeValidator(whole)] | None = None
     buffer_mib: Annotated[float, Strict(), Field(ge=1, le=2**14), BeforeValidator(unboxed)] | None = None
+
+
+class Prediction(LearningSettings):
+    """One of a session's predictions. What it leaves out is the session's."""
+
+    name: Label
+    policy: Label | None = Field(None, description="Parts predictions with equal settings that get other rho or gamma.")
+    algorithm: AlgorithmName | None = None
+
+
+class Settings(LearningSettings):
+    """`gamma` is required, and so is `features` or `encoder`. /v1/algorithms lists the rest by algorithm."""
+
+    features: Annotated[int, Strict(), Field(ge=1), BeforeValidator(whole)] | FeatureNames | None = None
+    algorithm: AlgorithmName = "auto"
+    predictions: Annotated[list[Prediction], Field(min_length=1, max_length=MAX_PREDICTIONS, fail_fast=True)] | None = (
+        None
+    )
     index_base: Annotated[int, Strict(), Field(ge=0, le=1), BeforeValidator(whole)] = 0
     encoder: Annotated[list[Block], Field(min_length=1, max_length=1024, fail_fast=True)] | None = None
 
-    @field_validator("encoder", mode="before")
+    @field_validator("encoder", "predictions", mode="before")
     @classmethod
-    def _lone_block(cls, value: Any) -> Any:
+    def _lone_object(cls, value: Any) -> Any:
         return [value] if isinstance(value, dict) else value
 
     def to_dict(self) -> dict[str, Any]:
@@ -109,15 +128,18 @@ class Settings(Changes):
         return {name: settings[name] for name in ("algorithm", "features", "gamma", *settings) if name in settings}
 
 
+LEARNING_FIELDS = ("algorithm", *LearningSettings.model_fields)
+
+
 def parse_settings(given: Any) -> Settings:
-    return _parse(Settings, given)  # type: ignore[no-any-return]
+    return parse(Settings, given)
 
 
 def parse_changes(given: Any) -> dict[str, Any]:
     for name in given if isinstance(given, Mapping) else ():
         if name in Settings.model_fields and name not in Changes.model_fields:
             raise InvalidInput("fixed_setting", f"{name} cannot change; only alpha, beta and eta can", name)
-    return _parse(Changes, given).model_dump(exclude_none=True)  # type: ignore[no-any-return]
+    return parse(Changes, given).model_dump(exclude_none=True)
 
 
 def unknown_field(name: str, known: Iterable[str], path: str = "") -> TdserveError:
@@ -132,7 +154,8 @@ def unknown_field(name: str, known: Iterable[str], path: str = "") -> TdserveErr
     return InvalidInput("unknown_field", f"unknown field {name!r}; {hint}", f"{path}.{name}" if path else name)
 
 
-def _parse(model: type[_Model], given: Any) -> Any:
+def parse(model: type[Parsed], given: Any) -> Parsed:
+    """Raises one short refusal, by field."""
     if not isinstance(given, Mapping):
         raise InvalidInput("wrong_type", 'settings are an object, such as {"features": 13, "gamma": 0.9}')
     plain = _plain({name: value for name, value in given.items() if value is not None})
@@ -143,20 +166,20 @@ def _parse(model: type[_Model], given: Any) -> Any:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """NumPy's values and tuples as the lists and numbers that JSON would give.
+    """NumPy's and pandas' values, and tuples, as the lists and numbers that JSON would give.
 
     pydantic makes an error for each unknown field, so of an object with more than any has, only some are kept.
     """
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "tolist"):
         return value.tolist()
-    if depth < 7 and isinstance(value, list | tuple | range):
+    if depth < 7 and isinstance(value, list | tuple | range | KeysView):
         return [_plain(item, depth + 1) for item in value]
     if depth < 7 and isinstance(value, dict):
         return {name: _plain(item, depth + 1) for name, item in islice(value.items(), 32)}
     return value
 
 
-def _explain(invalid: ValidationError, model: type[_Model], given: dict[str, Any]) -> TdserveError:
+def _explain(invalid: ValidationError, model: type[StrictModel], given: dict[str, Any]) -> TdserveError:
     """One short refusal out of pydantic's many: an unknown field first, then the union member that came nearest."""
     errors = invalid.errors(include_url=False, include_context=False, include_input=False)
     unknown = [error for error in errors if error["type"] == "extra_forbidden"]
@@ -164,13 +187,15 @@ def _explain(invalid: ValidationError, model: type[_Model], given: dict[str, Any
         *parents, name = unknown[0]["loc"]
         if not parents:
             return unknown_field(str(name), model.model_fields)
+        if parents[0] == "predictions" and len(parents) == 2:
+            return unknown_field(str(name), Prediction.model_fields, f"predictions[{parents[1]}]")
         if parents[0] != "encoder":
             return unknown_field(str(name), Schedule.model_fields, str(parents[0]))
         return unknown_field(str(name), BLOCKS[str(parents[2])].model_fields, f"encoder[{parents[1]}]")
     setting = errors[0]["loc"][0]
     of_setting = [error for error in errors if error["loc"][0] == setting]
     error = min(of_setting, key=lambda e: e["type"].endswith(("_type", "literal_error")) - len(e["loc"]) / 10)
-    names = {*Schedule.model_fields, *_keys_within(given.get(str(setting)))}
+    names = {"name", *Schedule.model_fields, *_keys_within(given.get(str(setting)))}
     field = str(setting) + "".join(
         f"[{part}]" if isinstance(part, int) else f".{part}" if part in names else "" for part in error["loc"][1:]
     )

@@ -1,0 +1,1 @@
+"""Opening what earlier releases stored: a module for each format, which turns it into today's."""

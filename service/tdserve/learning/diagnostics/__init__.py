@@ -1,0 +1,1 @@
+"""How well each prediction is learning, at a bounded cost for each transition."""

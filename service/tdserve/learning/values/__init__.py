@@ -1,0 +1,1 @@
+"""Sessions that learn value functions, one or many, from transitions or observations."""

@@ -1,0 +1,315 @@
+"""Value functions, one or many: each piece of a batch is encoded once, then learned and scored by every group."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE, Carry, NotFiniteError, Solution, linear_values
+from tdserve.learning.diagnostics import report, tracking
+from tdserve.learning.encoders import Encoder
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model.arrays import State, States, for_rewards, zeros
+from tdserve.learning.model.model import Learned, Model, diverged
+from tdserve.learning.values import checks, observations
+from tdserve.learning.values.groups import Group
+from tdserve.learning.values.settings import ValueSettings
+from tdserve_client.batch import NO_ROWS, TERMINATED, TRUNCATED, Batch, Rows
+from tdserve_client.errors import Diverged, InvalidInput
+from tdserve_client.inputs import check_rows
+
+PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**20  # a long batch is encoded and learned in pieces of at most this size
+YOUNG_STEPS, SMALL_FEATURES = 10, 64  # up to both, `nonzero` solves, as the weights that replies use lag most then
+
+
+class ValueModel(Model[ValueSettings]):
+    def _adopt(self, states: States | None, steps: int) -> None:
+        super()._adopt(states, steps)
+        settings, first = self.settings, self.settings.groups[0].algorithm
+        self._count = len(settings.places)
+        self._next_pause = tracking.next_pause(steps)
+        self._solutions: dict[Group, tuple[int, Solution | None]] = {}  # each with the step count that it is for
+        self._checks_late = first.checks_dense_input and self._count == 1 and not settings.encoder
+
+    def _start(self) -> None:
+        for group in self.settings.groups:
+            group.algorithm.start(self.states[group.learner])
+            tracking.start(self.states[group.tracker])
+
+    def _check(self, batch: Batch, stream: State) -> None:
+        if batch.observed:
+            checks.check_observations(batch, stream, self.settings)
+        elif not self._checks_late or batch.tables or len(batch.phi.indptr):
+            checks.check_transitions(batch, self.settings)
+
+    def _explain(self, batch: Batch) -> None:
+        if not batch.observed:
+            checks.check_transitions(batch, self.settings)
+
+    def _apply(self, batch: Batch, stream: State, each: bool) -> Learned:
+        stepped = observations.steps_of(batch, stream) if batch.observed else None
+        count, encoder = len(batch.outcomes), self.settings.encoder
+        if stepped is None and count and observations.has_row(stream):
+            observations.forget(stream)
+        pieces = ((0, count),) if count == 1 else self._pieces(count, batch.entries)
+        predictions = np.empty((count if each or count < 2 else 0, 2 * self._count))
+        for start, stop in pieces:
+            piece = batch.part(start, stop, self.settings.spec.width)
+            if each:
+                out = predictions[start:stop]
+            else:
+                out = predictions = predictions if count == 1 else np.empty((stop - start, 2 * self._count))
+            if stepped is None:
+                self._learn(self._encode(piece, encoder) if encoder else piece, stream, out)
+                continue
+            for first, last in observations.runs(stepped[start:stop]):
+                wanted = each or start + last == count
+                self._observe(piece.part(first, last, self.settings.spec.width), stream, out[first:last], wanted)
+        return Learned(predictions, stepped)
+
+    def _pieces(self, count: int, entries: int) -> Iterator[tuple[int, int]]:
+        encoder = self.settings.encoder
+        row_entries = 2 * encoder.active if encoder else entries // (count or 1)
+        most = min(PIECE_ROWS, PIECE_ENTRIES // (row_entries + 2 * self._count) + 1)
+        return ((start, min(start + most, count)) for start in range(0, count, most))
+
+    def _learn(self, batch: Batch, stream: State, predictions: Floats) -> None:
+        """Learn transitions of features, pausing wherever the diagnostics look at the weights."""
+        count, room, groups = len(predictions), self._next_pause - self.steps, self.settings.groups
+        while count > room:
+            self._learn(batch.part(0, room, self.settings.features), stream, predictions[:room])
+            batch, predictions = batch.part(room, count, self.settings.features), predictions[room:]
+            count, room = count - room, self._next_pause - self.steps
+        if len(groups) == 1:
+            self._update(groups[0], groups[0].view(batch), stream, predictions)
+        else:
+            for group in groups:
+                own = np.empty((count, 2 * len(group.members)))
+                self._update(group, group.view(batch), stream, own)
+                predictions[:, group.columns] = own
+        self.steps += count
+        if count == room:
+            for group in groups:
+                tracking.pause(self.states[group.tracker], self.steps, group.algorithm, self.states[group.learner])
+            self._next_pause = tracking.next_pause(self.steps)
+
+    def _update(self, group: Group, batch: Batch, stream: State, predictions: Floats) -> None:
+        algorithm, (scalars, indices, values) = group.algorithm, group.carry
+        carry = Carry(stream[scalars], stream[indices], stream[values])
+        after = algorithm.update(self.states[group.learner], batch, self.steps, carry, predictions)
+        if after is not carry:
+            stream[scalars], stream[indices], stream[values] = after
+        tracking.track(
+            self.states[group.tracker], batch, predictions, self.steps, stream[group.returns], algorithm.task
+        )
+
+    def _observe(self, batch: Batch, stream: State, predictions: Floats, wanted: bool) -> None:
+        """Learn observations of one episode. The last one's value costs a pass of its own, so it must be `wanted`."""
+        count, k = len(predictions), self.settings.features
+        is_blank = batch.blank is not None and bool(batch.blank[-1])
+        rows = self._features(batch, is_blank)
+        begins = not observations.has_row(stream)
+        if begins:
+            self._begin_episode(stream)
+            observations.remember(stream, rows.part(0, 1, k))
+            predictions[0, TD_ERROR::2] = np.nan
+        if count > begins:
+            following = rows.part(1, count, k) if begins else rows
+            steps = replace(batch, phi=NO_ROWS).part(begins, count, k)
+            steps.phi, steps.phi_next = observations.pair_up(observations.last_row(stream), following, len(steps), k)
+            steps.observed = False
+            self._learn(steps, stream, predictions[begins:])
+            if count > 1:  # a row's value after the step to it is its value before the step from it
+                predictions[:-1, VALUE::2] = predictions[1:, VALUE::2]
+        last = rows.part(count - 1, count, k) if count > 1 else rows
+        if is_blank:
+            predictions[-1, VALUE::2] = 0.0
+        elif wanted:
+            predictions[-1, VALUE::2] = self._values(last, 1, fresh=False)
+        if is_blank or (count > begins and batch.outcomes.item(-1, TERMINATED) + batch.outcomes.item(-1, TRUNCATED)):
+            observations.forget(stream)
+        else:
+            observations.remember(stream, last)
+
+    def _begin_episode(self, stream: State) -> None:
+        """Transitions may have left the stream within one."""
+        for group in self.settings.groups:
+            if tracking.is_in_episode(stream[group.returns]):
+                stream.update(zeros(group.carry_arrays()))
+                stream[group.returns].fill(0.0)
+
+    def _features(self, batch: Batch, is_blank: bool) -> Rows:
+        encoder = self.settings.encoder
+        if encoder is None:
+            return batch.phi
+        raw = batch.phi.values.reshape(-1, encoder.inputs)
+        rows, clipped = encoder.encode(raw[:-1] if is_blank else raw)
+        self._count_clipped(clipped)
+        if not is_blank:
+            return rows
+        if rows.is_sparse:
+            return rows._replace(indptr=np.append(rows.indptr, rows.indptr[-1:]))
+        return Rows(np.append(rows.values, np.zeros(encoder.features)))
+
+    def _encode(self, batch: Batch, encoder: Encoder) -> Batch:
+        raw, next_raw = checks.raw_rows(batch, encoder)
+        (phi, clipped), (phi_next, next_clipped) = encoder.encode(raw), encoder.encode(next_raw)
+        if clipped:  # those that stood in for an ignored obs_next were counted twice
+            clipped -= encoder.encode(raw[batch.outcomes[:, TERMINATED] != 0])[1]
+        self._count_clipped(clipped + next_clipped)
+        return replace(batch, phi=phi, phi_next=phi_next)
+
+    def _count_clipped(self, clipped: int) -> None:
+        for group in self.settings.groups if clipped else ():
+            tracking.count_clipped(self.states[group.tracker], clipped)
+
+    def _stream_growth(self, batch: Batch, stream: State | None) -> int:
+        settings, growth = self.settings, 0
+        active = settings.encoder.active if settings.encoder else 0
+        if batch.observed:
+            row = active or (len(batch.phi.values) if batch.phi.is_sparse else settings.features)
+            growth = 12 * max(row - (len(stream["row.values"]) if stream else 0), 0)
+        for group in settings.groups:
+            if group.variant.settings.trace_decay:
+                added = (len(batch) + 1) * active or len(batch.phi.values) + (
+                    len(stream["row.values"]) if stream else 0
+                )
+                growth += 12 * min(added, settings.features - (len(stream[group.carry[1]]) if stream else 0))
+        return growth
+
+    def change(self, settings: ValueSettings) -> None:
+        """Each new group goes on from its predictions' share of the group that they were in."""
+        states: States = {}
+        carried = {name: {key: a for key, a in s.state.items() if key.startswith("row.")} for name, s in self.streams}
+        for group in settings.groups:
+            earlier = self.settings.places[group.members[0]][0]
+            rewards = [self.settings.places[member][1] for member in group.members]
+            states[group.learner] = group.algorithm.adopt(earlier.algorithm, self.states[earlier.learner], rewards)
+            spreads = self.states[self.settings.groups[0].tracker]["moments"][
+                : None if group is settings.groups[0] else 0
+            ]
+            tracked = self.states[earlier.tracker] | {"moments": spreads}
+            states[group.tracker] = for_rewards(tracked, settings.arrays[group.tracker], rewards)
+            for name, stream in self.streams:
+                carried[name] |= {
+                    new: stream.state[old].copy() for new, old in zip(group.carry, earlier.carry, strict=True)
+                }
+                carried[name][group.returns] = stream.state[earlier.returns][rewards]
+        self.settings = settings
+        self.restore(states if self.steps else None, self.steps)
+        for name, state in carried.items():
+            self.streams.advance(name, state)
+
+    def check_imported(self) -> None:
+        streams = [stream.state for _, stream in self.streams]
+        for stream in streams:
+            observations.check_row(stream, self.settings.features)
+        for group in self.settings.groups:
+            carries = [Carry(*(stream[name] for name in group.carry)) for stream in streams]
+            for _, indices, values in carries:
+                if len(indices) != len(values) or (indices.view(np.uint32) >= self.settings.features).any():
+                    raise ValueError("a trace has an index outside the features")
+            group.algorithm.check(self.states[group.learner], carries)
+            tracking.check(self.states[group.tracker], self.steps)
+
+    def _solution(self, group: Group, may_lag: bool = False) -> Solution | None:
+        """None where the weights that replies use are up to date."""
+        steps, solution = self._solutions.get(group, (-1, None))
+        if steps < 0 or self.steps > steps + (group.algorithm.lag(steps) if may_lag else 0):
+            try:
+                with np.errstate(all="ignore"):
+                    solution = group.algorithm.solve(self.states[group.learner], self.steps)
+            except NotFiniteError:
+                raise diverged() from None
+            self._solutions[group] = self.steps, solution
+        return solution
+
+    def _values(self, rows: Rows, count: int, fresh: bool) -> Floats:
+        """Of rows of features: rows x predictions."""
+        groups = self.settings.groups
+        if len(groups) == 1:
+            return self._group_values(groups[0], rows, fresh)
+        values = np.empty((count, self._count))
+        for group in groups:
+            values[:, group.positions] = self._group_values(group, rows, fresh)
+        return values
+
+    def _group_values(self, group: Group, rows: Rows, fresh: bool) -> Floats:
+        algorithm, state = group.algorithm, self.states[group.learner]
+        if solution := fresh and self._solution(group, may_lag=True):
+            values = linear_values(rows, solution.theta[:, rows.indices] if rows.is_sparse else solution.theta)
+        else:
+            values = algorithm.values(state, rows)
+        if bounds := algorithm.bounds(state):
+            np.minimum(np.maximum(values, bounds[0], out=values), bounds[1], out=values)
+        return values
+
+    def predict(self, rows: Rows, name: str, fresh: bool, stderr: bool) -> tuple[Floats, Floats | None]:
+        settings, encoder = self.settings, self.settings.encoder
+        for method in (group.method for group in settings.groups if stderr and not group.method.has_stderr):
+            detail = f"{method.name} has no standard errors; the default algorithm has, up to 1,024 features"
+            raise InvalidInput("no_stderr", detail, "stderr")
+        check_rows(rows, settings.spec, name)
+        count = rows.length(settings.spec.width)
+        if encoder:
+            checks.check_encodable(encoder, rows.values.reshape(-1, encoder.inputs), name)
+        values = np.empty((count, self._count))
+        errors = np.empty_like(values) if stderr else None
+        with np.errstate(all="ignore"):
+            for start, stop in self._pieces(count, len(rows.values) * (self._count if rows.is_sparse else 1)):
+                piece = rows.part(start, stop, settings.spec.width)
+                piece = encoder.encode(piece.values.reshape(-1, encoder.inputs))[0] if encoder else piece
+                values[start:stop] = self._values(piece, stop - start, fresh or stderr)
+                for group in settings.groups if errors is not None else ():
+                    solution = self._solution(group, may_lag=True)
+                    assert errors is not None and solution and solution.stderr
+                    errors[start:stop, group.positions] = solution.stderr(piece)
+        if not np.isfinite(values).all():
+            raise diverged()
+        return values, errors
+
+    def theta(self, prediction: int) -> Floats:
+        group, reward = self.settings.places[prediction]
+        if self._count > 1 and self._solution(group) is None:  # so that reading each in turn copies them only once
+            self._solutions[group] = self.steps, Solution(group.algorithm.weights(self.states[group.learner]))
+        solution = self._solution(group)
+        theta: Floats = solution.theta[reward].copy() if solution else self._served(group)[reward]
+        return theta
+
+    def _served(self, group: Group) -> Floats:
+        return group.algorithm.weights(self.states[group.learner])
+
+    def spreads(self) -> Floats:
+        return report.spreads(self.states[self.settings.groups[0].tracker])
+
+    def expose(self, prediction: int) -> dict[str, Floats]:
+        group, reward = self.settings.places[prediction]
+        return group.algorithm.expose(self.states[group.learner], self.steps, reward)
+
+    def nonzero(self) -> int:
+        used = np.zeros(self.settings.features, bool)
+        for group in self.settings.groups:
+            solution = None
+            if self.steps < YOUNG_STEPS and self.settings.features <= SMALL_FEATURES:
+                with suppress(Diverged):
+                    solution = self._solution(group)
+            used |= (solution.theta if solution else self._served(group)).any(0)
+        return int(np.count_nonzero(used))
+
+    def counts(self) -> dict[str, int]:
+        return report.counts(self.states[self.settings.groups[0].tracker])
+
+    def statuses(self) -> list[str]:
+        found = {group: report.statuses(self.states[group.tracker], self.steps) for group in self.settings.groups}
+        return [found[group][reward] for group, reward in self.settings.places]
+
+    def diagnostics(self, prediction: int) -> dict[str, Any]:
+        group, reward = self.settings.places[prediction]
+        own = group.algorithm.report(self.states[group.learner], reward)
+        return report.diagnostics(self.states[group.tracker], reward, self.steps) | {"set_aside": 0} | own
+
+    def history(self, prediction: int) -> dict[str, Any]:
+        group, reward = self.settings.places[prediction]
+        return {"points": report.history(self.states[group.tracker], reward, self.steps)}
