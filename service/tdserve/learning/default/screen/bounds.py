@@ -1,0 +1,53 @@
+"""What the believed rewards could add up to, and predictions clipped to that.
+
+If r + g M <= M for every reward r and its discount g, then no return exceeds M, under any policy. So the highest value
+is the largest r / (1 - g), and the lowest the smallest. Both include 0, since an episode might end or the rewards stop.
+"""
+
+import numba
+import numpy as np
+
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE
+from tdserve.learning.kernels.jit import OUT_MATRIX, STRIDED_MATRIX, Floats, kernel
+from tdserve.learning.kernels.outcomes import discount
+from tdserve_client.batch import RHO, Rows
+
+LOWEST, HIGHEST, TD_SQUARE, TD_COUNT = range(4)  # rows of the table, which has a column for each reward
+TD_MEMORY = 256  # transitions over which the mean square TD error is taken: early errors must fade
+NO_PREDICTIONS = np.zeros((0, 0))
+NO_PRIOR = np.zeros(0)
+
+
+@kernel(STRIDED_MATRIX, STRIDED_MATRIX, numba.float64[::1], OUT_MATRIX, numba.float64[:, :])
+def clip_and_extend(outcomes: Floats, rewards: Floats, prior: Floats, table: Floats, predictions: Floats) -> None:
+    """Clip each row's predictions, if there are any, and then take in its rewards. `prior` is from `prior_reach`."""
+    for row in range(len(outcomes)):
+        g = discount(outcomes, row)
+        for j in range(rewards.shape[1]):
+            lowest, highest, reward = table[LOWEST, j], table[HIGHEST, j], rewards[row, j]
+            if len(prior):
+                lowest, highest = min(lowest, -prior[row]), max(highest, prior[row])
+            if len(predictions):
+                value, error = predictions[row, 2 * j + VALUE], predictions[row, 2 * j + TD_ERROR]
+                ahead = error - reward + value  # g times the next value
+                if not lowest <= value <= highest or (g > 0 and not g * lowest <= ahead <= g * highest):
+                    value = min(max(value, lowest), highest)
+                    error = reward + (min(max(ahead, g * lowest), g * highest) if g > 0 else 0.0) - value
+                    predictions[row, 2 * j + VALUE], predictions[row, 2 * j + TD_ERROR] = value, error
+                if outcomes[row, RHO] > 0:
+                    table[TD_COUNT, j] = min(table[TD_COUNT, j] + 1, TD_MEMORY)
+                    share = 1 / table[TD_COUNT, j]
+                    square = min(abs(error), 1e100) ** 2 + 1e-200  # neither infinite nor slow and subnormal
+                    table[TD_SQUARE, j] += share * (square - table[TD_SQUARE, j])
+            if reward != 0:
+                total = reward / (1 - g)
+                lowest, highest = min(lowest, total), max(highest, total)
+            table[LOWEST, j], table[HIGHEST, j] = lowest, highest
+
+
+def prior_reach(rows: Rows, width: int, largest_weight: float) -> Floats:
+    """For each row, the most that `theta0` could make of one of its size. Rewards yet unseen may warrant that much."""
+    if not rows.is_sparse:
+        return np.asarray(largest_weight * np.abs(rows.values).reshape(-1, width).sum(1))
+    count = len(rows.indptr) - 1
+    return largest_weight * np.bincount(np.arange(count).repeat(np.diff(rows.indptr)), np.abs(rows.values), count)
