@@ -19,7 +19,6 @@ from tdserve.api import bodies, routes, schema
 from tdserve.api.access import Gate
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
-from tdserve.api.protocols import CYCLE
 from tdserve.api.transitions import Transitions
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.session import as_refusal
@@ -42,8 +41,6 @@ class App:
             listed = self._gate.check_source(scope)
         except TdserveError as refusal:
             return await _send_refusal(scope, send, refusal)
-        if listed:
-            scope["extensions"].pop(CYCLE, None)
         await (self._for_listed_origins if listed else self._route)(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +57,6 @@ class App:
             elif route == "transitions":
                 await _refuse(Request(scope), HTTPException(405, headers={"Allow": "POST"}))(scope, receive, send)
             else:
-                scope["extensions"].pop(CYCLE, None)  # which would tie the request and its scope into a reference cycle
                 async with AsyncExitStack() as scope[routes.UNTIL_SENT]:
                     await self._rest(scope, receive, partial(bodies.send_in_slices, send))
         except TdserveError as refusal:

@@ -16,7 +16,6 @@ from tdserve.api.access import is_loopback
 from tdserve.api.app import App
 from tdserve.api.connection import HttpConnection
 from tdserve.api.options import Options
-from tdserve.api.protocols import QuickReplies
 from tdserve.api.websocket import Handshake
 from tdserve.learning.kernels import jit
 from tdserve.sessions.directory import Directory
@@ -38,7 +37,7 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             App(directory, options),
             interface="asgi3",
-            http=QuickReplies,
+            http=HttpConnection,
             ws=Handshake,
             workers=1,  # whatever WEB_CONCURRENCY says: a second process would split the learners
             lifespan="off",

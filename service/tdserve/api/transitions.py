@@ -11,7 +11,6 @@ from tdserve.api.access import BEARER
 from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
-from tdserve.api.protocols import reply_at_once
 from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
 from tdserve.sessions.commit_group import Answer
 from tdserve.sessions.directory import Directory
@@ -37,10 +36,7 @@ class Transitions:
         except TdserveError as refusal:
             answer = refusal
         self._metrics.count((answer,))
-        if isinstance(answer, TdserveError):
-            await http.respond(send, answer.status, answer, upload.binary)
-        elif not reply_at_once(scope, answer, upload.binary):
-            await http.respond(send, 200, answer, upload.binary)
+        await http.respond(send, answer.status if isinstance(answer, TdserveError) else 200, answer, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
