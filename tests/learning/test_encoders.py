@@ -140,7 +140,7 @@ def test_index_base_applies_to_inputs_and_one_hot_values():
     assert dense(encoder, [[7, 1], [8, 3]]).tolist() == [[1, 0, 0, 7], [0, 0, 1, 8]]
     assert encoder.names([0, 3]) == ["obs[2]=1", "obs[1]"]
     with pytest.raises(TdserveError, match="from 1 to 3"):
-        encoder.check(np.array([[7.0, 0]]), "obs")
+        encoder.check(np.array([[7.0, 0]]), "obs[{row}]")
     with pytest.raises(TdserveError, match="no input 0"):
         make({"type": "raw", "inputs": [0]}, index_base=1)
 
@@ -150,7 +150,7 @@ def test_one_hot_refuses_what_is_not_in_its_table(value):
     encoder = make({"type": "one_hot", "size": 4})
     encoder.check(np.array([[0.0], [3.0]]), "obs")
     with pytest.raises(TdserveError) as refusal:
-        encoder.check(np.array([[0], [value]], float), "columns.obs")
+        encoder.check(np.array([[0], [value]], float), "columns.obs[{row}]")
     assert (refusal.value.status, refusal.value.field) == (422, "columns.obs[1]")
 
 

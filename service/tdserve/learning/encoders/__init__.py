@@ -1,4 +1,4 @@
-"""Turn raw observations into features. Stored sessions are replayed through this code, so its layout is a format."""
+"""Turn raw observations into features. Stored sessions are replayed through this code, so its output is a format."""
 
 from tdserve.learning.encoders.blocks import BLOCKS, Block
 from tdserve.learning.encoders.encoder import Encoder

@@ -7,8 +7,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from tdserve.learning.encoders.binding import bind_blocks, reads_all
 from tdserve.learning.encoders.blocks import BaseBlock
-from tdserve.learning.encoders.layout import lay_out, reads_all
 from tdserve.learning.encoders.parts import Output, Raw
 from tdserve.learning.kernels.jit import Floats
 from tdserve_client.batch import Rows
@@ -21,7 +21,7 @@ class Encoder:
     """
 
     def __init__(self, blocks: Sequence[BaseBlock], features: int | None, index_base: int) -> None:
-        self.inputs, self._parts = lay_out(blocks, features, index_base)
+        self.inputs, self._parts = bind_blocks(blocks, features, index_base)
         self.exact = any(reads_all(block) for block in blocks)
         *self._firsts, self.features = accumulate((part.features for part in self._parts), initial=0)
         *columns, self.active = accumulate((part.active for part in self._parts), initial=0)
@@ -37,11 +37,11 @@ class Encoder:
         owners = ((bisect_right(self._firsts, index) - 1, index) for index in map(int, indices))
         return [self._parts[owner].name(index - self._firsts[owner]) for owner, index in owners]
 
-    def check(self, obs: Floats, field: str) -> None:
-        """Refuse the first of these observations that a block cannot encode."""
+    def check(self, obs: Floats, name: str) -> None:
+        """Refuse the first observation that a block cannot encode. `name` is a row's, and may hold "{row}"."""
         self._require_shape(obs)
         for part in self._parts:
-            part.check(obs, field)
+            part.check(obs, name)
 
     def encode(self, obs: Floats) -> tuple[Rows, int]:
         """The rows for finite, checked observations, and how many of the observations were clipped."""

@@ -61,7 +61,7 @@ class Part(Generic[B]):
     def name(self, index: int) -> str:
         raise NotImplementedError
 
-    def check(self, obs: Floats, field: str) -> None:
+    def check(self, obs: Floats, name: str) -> None:
         """Refuse observations that it cannot encode."""
 
     def write(self, obs: Floats, out: Output, column: int, first: int) -> None:
@@ -126,14 +126,14 @@ class OneHot(Part[blocks.OneHotBlock]):
     def name(self, index: int) -> str:
         return self._describe([value + self.index_base for value in self._cell(index)], "=")
 
-    def check(self, obs: Floats, field: str) -> None:
+    def check(self, obs: Floats, name: str) -> None:
         row, axis = kernels.first_outside_table(obs, self._positions, self._counts, self.index_base)
         if row >= 0:
             value, last = obs[row, self.positions[axis]], self._counts[axis] - 1 + self.index_base
             detail = (
                 f"{self.label(axis)} is {value:.15g}; one_hot takes a whole number from {self.index_base} to {last}"
             )
-            raise InvalidInput("out_of_range", detail, field=f"{field}[{row}]")
+            raise InvalidInput("out_of_range", detail, field=name.format(row=row))
 
     def write(self, obs: Floats, out: Output, column: int, first: int) -> None:
         kernels.one_hot(obs, self._positions, self._counts, self.index_base, out.indices, column, first)

@@ -1,18 +1,24 @@
-"""How kernels are compiled. Kernels check no bounds and allocate nothing: their callers do both."""
+"""How kernels are compiled. Kernels check no bounds and allocate nothing: their callers do both.
+
+Only this file uses numba's private parts: `_nrt`, `to_fixed_tuple` and the intrinsics.
+"""
 
 import hashlib
 import math
+import operator
 from collections.abc import Callable
-from functools import cache, wraps
+from contextlib import suppress
+from functools import wraps
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
 P = ParamSpec("P")
@@ -26,6 +32,8 @@ MATRIX = numba.types.Array(numba.float64, 2, "C", readonly=True)
 SINGLE_MATRIX = numba.types.Array(numba.float32, 2, "C", readonly=True)
 STRIDED_MATRIX = numba.types.Array(numba.float64, 2, "A", readonly=True)
 INDICES = numba.types.Array(numba.int32, 1, "C", readonly=True)
+BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
+OUT_BYTES = numba.uint8[::1]
 OUT_VECTOR = numba.float64[::1]
 OUT_MATRIX = numba.float64[:, ::1]
 OUT_MATRICES = numba.float64[:, :, ::1]
@@ -49,24 +57,40 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def kernel(*argument_types: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Compile a function for exactly these types, on first use. It is cached on disk and runs without the GIL."""
+def kernel(*argument_types: Any, exact: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Compile a function for exactly these types, on first use. It is cached on disk and runs without the GIL.
+
+    An `exact` one does its own arithmetic in the order written; what it calls may still reorder theirs.
+    """
+    options = _OPTIONS | {"fastmath": False} if exact else _OPTIONS
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        @cache
-        def compiled() -> Any:
-            # numba names the cache file after this, and by itself misses a change to anything in another file.
-            function.__qualname__ += f"_{hashlib.sha256(_ingredients(function).encode()).hexdigest()[:12]}"
-            return numba.njit(argument_types, cache=True, nogil=True, **_OPTIONS)(function)
+        compiled: Any = None
+
+        def build() -> Any:
+            nonlocal compiled
+            compiled = compiled or _compile(function, argument_types, options)
+            return compiled
 
         @wraps(function)
         def call(*arguments: Any) -> Any:
-            return compiled()(*arguments)
+            return (compiled or build())(*arguments)
 
-        _compilers.append(compiled)
+        _compilers.append(build)
         return cast(Callable[P, R], call)
 
     return decorate
+
+
+def _compile(function: Any, argument_types: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    # numba names the cache file after this, and by itself misses a change to anything in another file.
+    function.__qualname__ = f"{function.__name__}_{cache_key(function)}"
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    with suppress(RuntimeError):  # no folder can be written, so each start compiles
+        dispatcher.enable_caching()
+    dispatcher.compile(argument_types)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def compile_all() -> None:
@@ -97,17 +121,89 @@ def _prefetch(_context: Any, array: Any, offset: Any) -> Any:
 
 
 prefetch: Callable[[Floats, int], None] = intrinsic(_prefetch)
+as_tuple: Callable[[Floats, int], tuple[float, ...]] = to_fixed_tuple  # the length must be a constant
+
+
+# Eight float32 in one register, since numba vectorises no loop that short. In a kernel they take +, -, * and min, with
+# each other or with a number.
+LANES = 8
+_REGISTER = ir.VectorType(ir.FloatType(), LANES)
+_LanesType = type("_LanesType", (numba.types.Type,), {})
+_LANES = _LanesType("lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _REGISTER))
+
+
+def _register_at(context: Any, builder: Any, table: Any, arguments: Any) -> Any:
+    first = context.make_array(table)(context, builder, arguments[0]).data
+    return builder.gep(builder.bitcast(first, _REGISTER.as_pointer()), [arguments[1]])
+
+
+def _load_lanes(_context: Any, table: Any, row: Any) -> Any:
+    """A row of a C-ordered float32 table with LANES columns."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.load(_register_at(context, builder, table, arguments), align=4)
+
+    return _LANES(table, INT), generate
+
+
+def _store_lanes(_context: Any, table: Any, row: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _register_at(context, builder, table, arguments), align=4)
+
+    return numba.void(table, INT, _LANES), generate
+
+
+def _define_for_lanes(function: Any, build: Callable[[Any, Any, Any], Any]) -> None:
+    def spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+        if kind == _LANES:
+            return value
+        number, index = context.cast(builder, value, kind, numba.float32), ir.IntType(32)
+        first = builder.insert_element(_REGISTER(None), number, index(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return build(builder, *(spread(context, builder, *of) for of in zip(arguments, signature.args, strict=True)))
+
+    type_callable(function)(lambda _: lambda a, b: _LANES if _LANES in (a, b) else None)
+    for kinds in ((_LANES, _LANES), (_LANES, numba.types.Number), (numba.types.Number, _LANES)):
+        lower_builtin(function, *kinds)(generate)
+
+
+load_lanes: Callable[[NDArray[np.float32], int], Any] = intrinsic(_load_lanes)
+store_lanes: Callable[[NDArray[np.float32], int, Any], None] = intrinsic(_store_lanes)
+_define_for_lanes(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define_for_lanes(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define_for_lanes(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define_for_lanes(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+
+
+def cache_key(function: Callable[..., Any]) -> str:
+    """A digest of all that numba compiles in: the function's code, and each function and constant that it uses."""
+    return hashlib.sha256((_OWN_SOURCE + _ingredients(function)).encode()).hexdigest()[:12]
 
 
 def _ingredients(value: Any, names: tuple[str, ...] = ()) -> str:
-    """All that numba compiles in: a function's code, and each function and constant that it uses by these names."""
+    """`names` are those by which a module's members may be used."""
     value = getattr(value, "py_func", value)
     if isinstance(value, FunctionType):
-        code, scope = value.__code__, value.__globals__
-        used = [_ingredients(scope[name], code.co_names) for name in code.co_names if name in scope]
-        return repr((code.co_code, code.co_consts, code.co_names, value.__defaults__, used, _OWN_SOURCE))
+        scope, names = value.__globals__, _names(value.__code__)
+        enclosed = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        used = tuple(scope[name] for name in names if name in scope)
+        return _ingredients((value.__code__, value.__defaults__, enclosed, used), names)
+    if isinstance(value, CodeType):
+        return _ingredients((value.co_code, value.co_consts, value.co_names, value.co_varnames))
     if isinstance(value, ModuleType) and value.__name__.startswith("tdserve"):
-        return repr([_ingredients(vars(value)[name]) for name in names if name in vars(value)])
-    if isinstance(value, np.ndarray):
-        return repr(value.tolist())
-    return repr(value if isinstance(value, int | float | tuple) else getattr(value, "_fields", None))
+        return _ingredients(tuple(vars(value)[name] for name in names if name in vars(value)))
+    if isinstance(value, tuple):
+        return repr([getattr(value, "_fields", None), *(_ingredients(item, names) for item in value)])
+    if isinstance(value, np.ndarray | np.generic):
+        return repr((value.dtype, value.tolist()))
+    if isinstance(value, type):  # a named tuple, or a type of number
+        return repr((value.__name__, getattr(value, "_fields", None), getattr(value, "_field_defaults", None)))
+    return repr(value) if isinstance(value, int | float | str | bytes) else str(getattr(value, "__name__", None))
+
+
+def _names(code: CodeType) -> tuple[str, ...]:
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
+    return (*code.co_names, *inner)

@@ -11,7 +11,7 @@ from tdserve.learning.values.observations import steps_of
 from tdserve.learning.values.settings import ValueSettings
 from tdserve_client import inputs
 from tdserve_client.batch import TERMINATED, Batch
-from tdserve_client.errors import InvalidInput, TdserveError
+from tdserve_client.errors import InvalidInput
 
 
 def check_transitions(batch: Batch, settings: ValueSettings) -> None:
@@ -20,7 +20,7 @@ def check_transitions(batch: Batch, settings: ValueSettings) -> None:
         _check_sharing(batch, settings, None)
     if encoder := settings.encoder:
         for field, observations in zip(("obs", "obs_next"), raw_rows(batch, encoder), strict=True):
-            check_encodable(encoder, observations, batch.naming.replace("{field}", field))
+            encoder.check(observations, batch.naming.replace("{field}", field))
 
 
 def check_observations(batch: Batch, stream: State, settings: ValueSettings) -> None:
@@ -32,18 +32,9 @@ def check_observations(batch: Batch, stream: State, settings: ValueSettings) -> 
     if encoder := settings.encoder:
         rows, name = batch.phi.values.reshape(-1, encoder.inputs), batch.naming.replace("{field}", "observe")
         if batch.blank is None:
-            check_encodable(encoder, rows, name)
+            encoder.check(rows, name)
         elif not batch.blank.all():
-            check_encodable(encoder, np.where(batch.blank[:, None], rows[batch.blank.argmin()], rows), name)
-
-
-def check_encodable(encoder: Encoder, observations: Floats, name: str) -> None:
-    """`name` may hold "{row}"."""
-    try:
-        encoder.check(observations, "")
-    except TdserveError as error:
-        error.field = name.format(row=str(error.field)[1:].partition("]")[0])
-        raise
+            encoder.check(np.where(batch.blank[:, None], rows[batch.blank.argmin()], rows), name)
 
 
 def raw_rows(batch: Batch, encoder: Encoder) -> tuple[Floats, Floats]:

@@ -254,7 +254,7 @@ class ValueModel(Model[ValueSettings]):
         check_rows(rows, settings.spec, name)
         count = rows.length(settings.spec.width)
         if encoder:
-            checks.check_encodable(encoder, rows.values.reshape(-1, encoder.inputs), name)
+            encoder.check(rows.values.reshape(-1, encoder.inputs), name)
         values = np.empty((count, self._count))
         errors = np.empty_like(values) if stderr else None
         with np.errstate(all="ignore"):

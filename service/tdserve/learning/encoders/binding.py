@@ -15,7 +15,7 @@ def reads_all(block: BaseBlock) -> bool:
     return block.inputs is None and not isinstance(block, BiasBlock)
 
 
-def lay_out(blocks: Sequence[BaseBlock], features: int | None, index_base: int) -> tuple[int, list[Part[Any]]]:
+def bind_blocks(blocks: Sequence[BaseBlock], features: int | None, index_base: int) -> tuple[int, list[Part[Any]]]:
     """How many values of an observation the blocks read, and their parts."""
     if not blocks:
         raise _invalid("an encoder needs at least one block", "encoder")
