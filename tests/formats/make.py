@@ -1,65 +1,102 @@
-"""Write the samples of a new format: `python -m tests.formats.make`. Those of a released format never change."""
+"""Write the samples of a new format: `python -m tests.formats.make`. Those of a released format never change.
+
+They are one archive: a SQLite store and a PostgreSQL dump, each as a crash left it; each session's snapshot; and
+`expected.json`, which has what the server said of each session then, and after it had learned more.
+"""
 
 import json
 import sqlite3
+import tarfile
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
 from tdserve.store.database import FORMAT
+from tests.formats.dumps import run_postgres_tool
+from tests.formats.sessions import CHANGES, LARGE, SETTINGS, message
+from tests.postgres import Postgres
 from tests.servers import Server
 
-DENSE = {"features": 3, "gamma": 0.9}
-SESSIONS = {
-    "traced": {**DENSE, "algorithm": "tdrc", "trace_decay": 0.7, "w_decay": "auto", "theta0": [1, 0, -1]},
-    "scheduled": {**DENSE, "algorithm": "tdc-ist", "alpha": {"initial": 0.1, "offset": 9, "power": 1}, "eta": 0.01},
-    "dual": {**DENSE, "algorithm": "tdc-rda", "features": ["a", "b", "c"]},
-    "newton": {**DENSE, "algorithm": "ntd"},
-    "sparse": {**DENSE, "eta": "auto"},
-    "tiled": {
-        "gamma": 0.9,
-        "trace_decay": 0.5,
-        "encoder": [{"type": "tiles", "low": [-2] * 3, "high": [2] * 3, "tilings": 2, "tiles": 2}],
-    },
-}
+
+def call(server, method, name, route="", **request):
+    return server.http.request(method, f"/v1/sessions/{name}{route}", **request).raise_for_status()
 
 
-def message(name, seq, count):
-    states = np.random.default_rng(seq).normal(size=(count + 1, 3)).round(2)
-    field = "obs" if "encoder" in SESSIONS[name] else "phi"
-    columns = {field: states[:-1], "reward": 3 * states[:-1, 0], f"{field}_next": states[1:]}
-    return json.dumps({"stream": "s", "seq": seq, "columns": {k: column.tolist() for k, column in columns.items()}})
+def post(server, name, body):
+    return call(server, "POST", name, "/transitions", content=body).json()
 
 
-def main():
-    """Each session's journal gets a checkpoint, a record of a state and a record of a batch."""
-    folder, expected = Path(__file__).parent / str(FORMAT), {}
-    folder.mkdir()
-    with tempfile.TemporaryDirectory() as scratch, Server(store := Path(scratch, "tdserve.db")) as server:
+def fill(server, large):
+    """Give each journal a checkpoint, a record of a state and records of batches. Return each one's last messages."""
+    for name, settings in SETTINGS.items():
+        call(server, "PUT", name, json=settings)
+        post(server, name, message(settings, "a", 0, 20))
+        post(server, name, message(settings, "b", 0, 15))
+        post(server, name, message(settings, "c", 0, 5))  # whose trace only the checkpoint holds
+    server.stop()
+    server.start()
+    for name, changes in CHANGES.items():
+        call(server, "PATCH", name, json=changes)
+    last = {}
+    for name, settings in SETTINGS.items():
+        post(server, name, message(settings, "a", 1, 1500 if name == "auto.1025" else 250))  # longer than the state
+        last[name] = [message(settings, "b", 1, 3), message(settings, "a", 2, 3)]
+    for name, settings in large.items():
+        call(server, "PUT", name, json=settings)
+        post(server, name, message(settings, "c", 0, 5))
+        last[name] = [message(settings, "b", 0, 3), message(settings, "a", 0, 4)]
+    for name, bodies in last.items():
+        for body in bodies:
+            post(server, name, body)
+    return last
 
-        def post(name, body):
-            server.http.post(f"/v1/sessions/{name}/transitions", content=body).raise_for_status()
-            return server.http.get(f"/v1/sessions/{name}/state").json()["theta"]
 
-        for name, settings in SESSIONS.items():
-            server.http.put(f"/v1/sessions/{name}", json=settings).raise_for_status()
-            post(name, message(name, 0, 20))
-        server.stop()
-        server.start()
-        for name in SESSIONS:
-            post(name, message(name, 1, 300))
-            last = message(name, 2, 3)
-            expected[name] = {"steps": 323, "last": last, "theta": post(name, last), "next": message(name, 3, 3)}
-            (folder / f"{name}.npz").write_bytes(server.http.get(f"/v1/sessions/{name}/snapshot").content)
+def look(server, name):
+    """The description and the weights; and, unless it is large, the rest of the state."""
+    seen = {"description": call(server, "GET", name).json()}
+    seen["theta"] = call(server, "GET", name, "/weights?dense=true").json()["theta"]
+    if name in SETTINGS:
+        seen |= {route: call(server, "GET", name, f"/{route}").json() for route in ("state", "history")}
+    return seen
+
+
+def write_sqlite(folder, scratch):
+    with Server(store := scratch / "tdserve.db") as server:
+        expected = {}
+        for name, last in fill(server, LARGE).items():
+            settings = (SETTINGS | LARGE)[name]
+            expected[name] = {"settings": settings, "last": last, "before": look(server, name)}
+            if name in SETTINGS:
+                (folder / f"{name}.npz").write_bytes(call(server, "GET", name, "/snapshot").content)
         server.kill()
         with closing(sqlite3.connect(store)) as connection:
             connection.execute("VACUUM INTO ?", (str(folder / "store.sqlite"),))
         server.start()
         for name, session in expected.items():
-            session["theta_after_next"] = post(name, session["next"])
-    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+            next_seqs = {"a": 3, "b": 2, "c": 1} if name in SETTINGS else dict.fromkeys("abc", 1)
+            count = 12 if name in SETTINGS else 2
+            session["next"] = [message(session["settings"], stream, seq, count) for stream, seq in next_seqs.items()]
+            session["replies"] = [post(server, name, body) for body in session["next"]]
+            session["after"] = look(server, name)
+    (folder / "expected.json").write_text(json.dumps(expected))
+
+
+def write_postgres(folder):
+    with Postgres() as postgres, Server(url := postgres.new_database()) as server:
+        fill(server, {})
+        server.kill()
+        (folder / "postgres.sql").write_text(run_postgres_tool("pg_dump", "--no-owner", url))
+
+
+def main():
+    target = Path(__file__).parent / str(FORMAT) / "sessions.tar.xz"
+    target.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch:
+        write_sqlite(Path(folder), Path(scratch))
+        write_postgres(Path(folder))
+        with tarfile.open(target, "x:xz") as archive:
+            for file in sorted(Path(folder).iterdir()):
+                archive.add(file, file.name)
 
 
 if __name__ == "__main__":

@@ -1,48 +1,112 @@
-"""What each released format stored still opens, whole, and goes on learning."""
+"""What each released format stored still opens, whole, and goes on learning as it did then."""
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tdserve import Learner
 from tdserve.formats import snapshot
 from tdserve.store import database
+from tests.formats.dumps import run_postgres_tool
 from tests.servers import Server
 
-SAMPLES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+HERE = Path(__file__).parent
+ARCHIVES = sorted(HERE.glob("*/sessions.tar.xz"))
 
 
-def expected(folder):
-    return json.loads((folder / "expected.json").read_text()).items()
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda archive: archive.parent.name)
+def folder(request, tmp_path_factory):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(unpacked := tmp_path_factory.mktemp("samples"), filter="data")
+    return unpacked
 
 
-def check(server, name, session):
+def expected(folder, with_snapshot=False):
+    sessions = json.loads((folder / "expected.json").read_text())
+    return {name: s for name, s in sessions.items() if not with_snapshot or (folder / f"{name}.npz").exists()}
+
+
+def assert_holds(found, wanted, where):
+    """All that is wanted is there, numbers up to rounding. More may have been added since."""
+    if isinstance(wanted, dict):
+        for key in wanted:
+            assert_holds(found[key], wanted[key], f"{where} {key}")
+    elif isinstance(wanted, list) and wanted and isinstance(wanted[0], dict):
+        for number, pair in enumerate(zip(found, wanted, strict=True)):
+            assert_holds(*pair, f"{where} {number}")
+    elif isinstance(wanted, float | list) and np.array(wanted).dtype == float:
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-8 * max(1, np.abs(wanted).max()), err_msg=where)
+    else:
+        assert found == wanted, where
+
+
+def lasting(description):
+    """How diagnostics are worked out may change."""
+    return {key: description[key] for key in ("config", "steps", "episodes")}
+
+
+def assert_reads(server, path, seen):
+    assert_holds(server.http.get(path).json(), lasting(seen["description"]), path)
+    assert_holds(server.http.get(f"{path}/weights?dense=true").json()["theta"], seen["theta"], path)
+    if "state" in seen:
+        assert_holds(server.http.get(f"{path}/state").json(), seen["state"], path)
+
+
+def assert_goes_on(server, name, session):
     path = f"/v1/sessions/{name}"
-    state = server.http.get(f"{path}/state").json()
-    assert state["steps"] == session["steps"]
-    assert state["theta"] == pytest.approx(session["theta"], abs=1e-9)
-    assert server.http.post(f"{path}/transitions", content=session["last"]).json()["duplicate"]
-    assert server.http.post(f"{path}/transitions", content=session["next"]).json()["applied"]
-    assert server.http.get(f"{path}/state").json()["theta"] == pytest.approx(session["theta_after_next"], abs=1e-9)
+    assert server.http.put(path, json=session["settings"]).status_code == 200, name
+    assert_reads(server, path, session["before"])
+    for body in session["last"]:
+        assert server.http.post(f"{path}/transitions", content=body).json()["duplicate"], name
+    for body, reply in zip(session["next"], session["replies"], strict=True):
+        assert_holds(server.http.post(f"{path}/transitions", content=body).json(), reply, name)
+    assert_reads(server, path, session["after"])
+
+
+def assert_store_opens(store, sessions):
+    with Server(store) as server:
+        listed = {session["name"]: session for session in server.http.get("/v1/sessions").json()["sessions"]}
+        assert listed.keys() == sessions.keys()
+        for name, session in sessions.items():
+            assert_holds(listed[name]["config"], session["before"]["description"]["config"], name)
+            assert listed[name]["config"]["algorithm"] != "auto"
+            assert_goes_on(server, name, session)
 
 
 def test_the_current_formats_have_samples():
-    assert {str(database.FORMAT), str(snapshot.FORMAT)} <= {folder.name for folder in SAMPLES}
+    assert {str(database.FORMAT), str(snapshot.FORMAT)} <= {archive.parent.name for archive in ARCHIVES}
 
 
-@pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
-def test_a_store(folder, tmp_path):
-    with Server(shutil.copy(folder / "store.sqlite", tmp_path)) as server:
-        for name, session in expected(folder):
-            check(server, name, session)
+def test_a_sqlite_store(folder, tmp_path):
+    assert_store_opens(shutil.copy(folder / "store.sqlite", tmp_path), expected(folder))
 
 
-@pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
+def test_a_postgres_store(folder, postgres):
+    url = postgres.new_database()
+    run_postgres_tool("psql", "--set=ON_ERROR_STOP=1", f"--file={folder / 'postgres.sql'}", url)
+    assert_store_opens(url, expected(folder, with_snapshot=True))
+
+
 def test_snapshots(folder, server, name):
-    for sample, session in expected(folder):
-        file = folder / f"{sample}.npz"
-        assert Learner.load(file).weights().to_dense() == pytest.approx(session["theta"], abs=1e-9)
-        server.http.put(f"/v1/sessions/{name}-{sample}/snapshot", content=file.read_bytes()).raise_for_status()
-        check(server, f"{name}-{sample}", session)
+    for sample, session in expected(folder, with_snapshot=True).items():
+        file, path = folder / f"{sample}.npz", f"/v1/sessions/{name}-{sample}"
+        assert_holds(Learner.load(file).weights().to_dense(), session["before"]["theta"], sample)
+        server.http.put(f"{path}/snapshot", content=file.read_bytes()).raise_for_status()
+        assert_goes_on(server, f"{name}-{sample}", session)
+        server.http.delete(path).raise_for_status()
+
+
+def test_the_loose_samples_of_format_1(tmp_path):
+    with Server(shutil.copy(HERE / "1" / "store.sqlite", tmp_path)) as server:
+        for name, session in expected(HERE / "1").items():
+            copy = f"/v1/sessions/{name}-copy"
+            server.http.put(f"{copy}/snapshot", content=(HERE / "1" / f"{name}.npz").read_bytes()).raise_for_status()
+            for path in f"/v1/sessions/{name}", copy:
+                assert_holds(server.http.get(f"{path}/state").json(), {k: session[k] for k in ("steps", "theta")}, path)
+                assert server.http.post(f"{path}/transitions", content=session["last"]).json()["duplicate"]
+                assert server.http.post(f"{path}/transitions", content=session["next"]).json()["applied"]
+                assert_holds(server.http.get(f"{path}/state").json()["theta"], session["theta_after_next"], path)
