@@ -1,0 +1,139 @@
+"""`buffered-lstd` as an algorithm: rows go into the buffer, and solves are spread over the rows between two ticks."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tdserve.learning.algorithms.base import Algorithm, Carry, Solution, Task
+from tdserve.learning.default.buffered import buffer, lanes, refit, schedule
+from tdserve.learning.default.buffered.buffer import OPEN_FROM, ROWS, TRANSITIONS, Buffer
+from tdserve.learning.default.buffered.operators import slice_rows
+from tdserve.learning.default.buffered.refit import Refit
+from tdserve.learning.default.buffered.work import Job
+from tdserve.learning.kernels.jit import Floats, Ints
+from tdserve.learning.model.arrays import ArraySpec, State
+from tdserve_client.batch import Batch
+from tdserve_client.errors import InvalidInput
+
+BUFFER_MIB = 128.0
+NEARLY_FULL = 15 / 16  # the rest is for the rows that arrive during the last solve
+# Of "pending": the rows that the solve in progress reads, or 0; the transitions before it began; whether it gives the
+# rows up; and how many there were when that was last done.
+PENDING_ROWS, BEGUN, CLOSING, LAST_FULL = range(4)
+
+
+class _Progress(NamedTuple):
+    """A solve depends only on the state, so how far it has come is not state. Without this it starts again."""
+
+    pending: np.ndarray  # the array of the state that it belongs to
+    begun: int
+    job: Job[State]
+    slices_a_row: float
+
+
+class BufferedLstd(Algorithm):
+    carry_scalars = 1
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._buffer = Buffer(task.settings.buffer_mib or BUFFER_MIB, task.features, task.rewards)
+        self.arrays = {
+            **self._buffer.arrays,
+            **refit.arrays(task.features, self._buffer.most.features, task.rewards),
+            **schedule.arrays(task.rewards),
+            "pending": ArraySpec((LAST_FULL + 1,), np.int64),
+        }
+        self._progress: _Progress | None = None
+
+    def start(self, state: State) -> None:
+        if len(self.task.theta0):
+            state["theta"][:] = self.task.theta0
+        state["expected"][:, lanes.PLAIN] = 1
+
+    def update(self, state: State, batch: Batch, steps: int, carry: Carry, predictions: Floats) -> Carry:
+        done, count = 0, len(batch.outcomes)
+        while done < count:
+            transitions = state["counts"].item(TRANSITIONS)
+            length = schedule.tick_length(transitions)
+            tick = done + length - transitions % length
+            stop = min(count, tick)
+            reached = self._buffer.append(state, batch, done, stop, carry, predictions)
+            if reached < stop:
+                self._make_room(state)
+            elif reached == tick:
+                self._tick(state)
+            elif state["pending"].item(PENDING_ROWS):
+                progress = self._in_progress(state)
+                if not progress.job.is_done:
+                    progress.job.advance(math.ceil(progress.slices_a_row * (reached - done)))
+            done = reached
+        return carry
+
+    def weights(self, state: State, indices: Ints | None = None) -> Floats:
+        theta: Floats = state["theta"]
+        return theta.copy() if indices is None else theta[:, indices]
+
+    def solve(self, state: State, steps: int) -> Solution:
+        rows, transitions = state["counts"][[ROWS, TRANSITIONS]].tolist()
+        behind = np.flatnonzero(state["marks"][:, schedule.SOLVED] < rows).tolist()
+        if not behind:
+            return Solution(state["theta"])
+        self.last = Refit(self.task, state, rows, transitions, closing=False)
+        return Solution(Job(self.last.run(behind, rows)).finish()["theta"])
+
+    def lag(self, steps: int) -> int:
+        return min(max(steps // 20, min(steps // 4, 64)), self._buffer.most.rows // 20)
+
+    def report(self, state: State, reward: int) -> dict[str, Any]:
+        return {"changes": [at for at in state["changes"][reward].tolist() if at]}
+
+    def check(self, state: State, carries: list[Carry]) -> None:
+        self._buffer.check(state)
+
+    def _tick(self, state: State) -> None:
+        self._finish(state)
+        counts = state["counts"]
+        schedule.watch(state, counts.item(ROWS), counts.item(TRANSITIONS))
+        closing = self._buffer.fullness(state) >= NEARLY_FULL
+        if closing or state["marks"][:, schedule.QUEUED].any():
+            self._begin(state, closing=closing)
+
+    def _make_room(self, state: State) -> None:
+        if not state["counts"][ROWS]:
+            detail = "a transition has more non-zero features than the buffer holds; use a larger buffer_mib"
+            raise InvalidInput("too_large", detail, "buffer_mib")
+        was_closing = state["pending"][CLOSING]
+        self._finish(state)
+        if not was_closing:
+            self._begin(state, closing=True)
+            self._finish(state)
+
+    def _begin(self, state: State, *, closing: bool) -> None:
+        counts, self._progress = state["counts"], None
+        state["pending"][: CLOSING + 1] = counts[ROWS], counts[TRANSITIONS], closing
+        if closing:
+            counts[OPEN_FROM], state["marks"][:, schedule.QUEUED] = counts[ROWS], 1
+
+    def _in_progress(self, state: State) -> _Progress:
+        progress, pending = self._progress, state["pending"]
+        if progress is None or progress.pending is not pending or progress.begun != pending.item(BEGUN):
+            rows, begun, closing, last_full = pending.tolist()
+            queued = np.flatnonzero(state["marks"][:, schedule.QUEUED]).tolist()
+            longest_wait = (rows if closing else last_full or 2**53) // 2
+            job = Job(Refit(self.task, state, rows, begun, closing=bool(closing)).run(queued, longest_wait))
+            slices = len(queued) * 40 * (8 + rows / slice_rows(state["rows"][:rows]))
+            progress = self._progress = _Progress(pending, begun, job, slices / schedule.tick_length(begun))
+        return progress
+
+    def _finish(self, state: State) -> None:
+        """Let the solve in progress take effect, if there is one."""
+        pending = state["pending"]
+        if not pending.item(PENDING_ROWS):
+            return
+        job, self._progress = self._in_progress(state).job, None
+        state.update(job.finish())
+        if pending[CLOSING]:
+            self._buffer.drop(state, pending.item(PENDING_ROWS))
+            pending[LAST_FULL] = pending[PENDING_ROWS]
+        pending[: CLOSING + 1] = 0

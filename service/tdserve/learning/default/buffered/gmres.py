@@ -1,0 +1,45 @@
+"""GMRES (Saad and Schultz 1986), on a linear system for each lane at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tdserve.learning.default.buffered.passes import Singles
+from tdserve.learning.default.buffered.work import Work
+from tdserve.learning.kernels.jit import LANES, Floats
+
+EXHAUSTED = 1e-5  # a new direction that is this small a part of its product is float32's rounding
+CHECK_EVERY = 8  # iterations between looks at the residual
+
+
+def gmres(
+    apply: Callable[[Singles], Work[Singles]], right: Singles, iterations: int, enough: Floats
+) -> Work[tuple[Singles, Floats]]:
+    """Bring apply(x) near to `right`, until each lane's residual is small `enough`. Return x and the residuals' sizes."""
+    basis = np.empty((LANES, iterations + 1, len(right)), np.float32)
+    # Column 0 is `right` in the basis, and the others are the products of the basis's vectors.
+    hessenberg = np.zeros((LANES, iterations + 1, iterations + 1))
+    for j in range(iterations + 1):
+        vector = basis[:, j : j + 1]
+        vector[:, 0] = (yield from apply(np.ascontiguousarray(basis[:, j - 1].T))).T if j else right.T
+        along = basis[:, :j] @ vector.mT
+        yield
+        vector -= along.mT @ basis[:, :j]
+        size = np.sqrt((vector @ vector.mT)[:, 0])
+        size *= size > EXHAUSTED * np.linalg.norm(along, axis=1)
+        vector *= np.divide(1, size, np.zeros_like(size), where=size > 0)[:, None]
+        hessenberg[:, :j, j], hessenberg[:, j, j] = along[..., 0], size[:, 0]
+        yield
+        if j == iterations or (j and j % CHECK_EVERY == 0):
+            shares, left = _least_squares(hessenberg[:, : j + 1, 1 : j + 1], hessenberg[:, : j + 1, :1])
+            if (left <= enough).all():
+                break
+    return (shares.astype(np.float32).mT @ basis[:, :j])[:, 0].T, left
+
+
+def _least_squares(matrices: Floats, right: Floats) -> tuple[Floats, Floats]:
+    """Damped at float32's rounding, since a system may be singular."""
+    normal = matrices.mT @ matrices
+    damping = 1e-13 * normal.max(axis=(1, 2), keepdims=True) + 1e-300
+    shares = np.linalg.solve(normal + damping * np.eye(normal.shape[1]), matrices.mT @ right)
+    return shares, np.linalg.norm(right - matrices @ shares, axis=(1, 2))

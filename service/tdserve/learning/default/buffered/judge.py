@@ -1,0 +1,133 @@
+"""Blending the lanes by how they predict rows that they were not fitted to.
+
+The lanes' moves from the base are the features of a small LSTD(1), whose solution is the blend nearest to the true
+values. That is noisy, so the blend leaves what is expected beforehand only as far as the gain stands out from its noise.
+"""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from tdserve.learning.default.buffered import passes
+from tdserve.learning.default.buffered.lanes import PLAIN, RECENT, STEADY, returns
+from tdserve.learning.default.buffered.operators import Matrix
+from tdserve.learning.default.buffered.work import Work, parts
+from tdserve.learning.kernels.jit import LANES, Floats
+
+# The evidence is a matrix for each of these. With m the lanes' moves and z their trace, they sum: m m^T; z times how
+# much each lane lessens rho delta; z z^T (rho delta)^2; and, in rows of TOTALS, the rest.
+MOVES, SLOPES, NOISE, TOTALS = range(4)
+GAINS, RETURN_ERRORS, TD_ERRORS, OF_BASE = range(4)  # z rho delta of the base; each lane's u^2 and delta^2; the base's
+SHAPE = (TOTALS + 1, LANES, LANES)
+KEEP = 0.5  # of earlier evidence, which is about earlier lanes
+VETO = 4.0  # a lane whose returns err by this many times the best's, in square, has blown up
+MARGIN = 2.0  # standard errors by which a blend must gain
+CHANGE_MARGIN = 4.0  # the same for the recent lane, since what is dropped for it does not come back
+PART_ROWS = 4096
+
+
+def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from: int) -> Work[Floats]:
+    """The evidence of the steps that led to the buffer's rows from `unseen_from` on."""
+    size = max(abs(rewards).max(), abs(base).max(), abs(x).max(), 1e-200)
+    is_unseen = matrix.following >= unseen_from - matrix.first
+    unseen = np.flatnonzero(is_unseen)
+    moves = yield from matrix.values(x / size)
+    of_base = yield from matrix.values(np.repeat(base / size, LANES, axis=1))
+    yield
+    settings, eras = np.ones((passes.NEW + 1, LANES), np.float32), np.zeros(matrix.count, np.uint8)
+    paid = (rewards / size).astype(np.float32)
+    wholes = type(moves)(moves.level + of_base.level, moves.rest + of_base.rest)
+    base_values = of_base.rest[:, 0] + of_base.level[0] * matrix.present
+    yield
+    return_errors = returns(matrix, wholes, paid, eras, settings), returns(matrix, of_base, paid, eras, settings)[:, 0]
+    yield
+    evidence, trace = np.zeros(SHAPE), np.zeros(LANES)
+    totals, noises = evidence[TOTALS], np.zeros(SHAPE[1:])
+    for part in parts(len(unseen), PART_ROWS):
+        rows = unseen[part]
+        following = (rows + 1) % matrix.count
+        rho, g, _ = matrix.steps.take(rows, axis=0).T.astype(float)
+        move, next_move = (moves.rest.take(at, axis=0) + np.outer(matrix.present[at], moves.level) for at in (rows, following))
+        base_error = rho * (rewards[rows] / size + g * base_values[following] - base_values[rows])
+        lessened = rho[:, None] * (move - g[:, None] * next_move)
+        errors = base_error[:, None] - lessened
+        traces, decays = np.vstack([trace, move]), np.r_[1.0, g * np.minimum(rho, 1)]
+        passes.to_traces(decays, traces)
+        traces, trace = traces[1:], decays[-1] * traces[-1]
+        squared_errors = np.einsum("tl,tl->l", errors, errors)
+        noise = traces * errors[:, [np.argmin(squared_errors)]]
+        move *= (rho + g > 0)[:, None]
+        evidence[MOVES] += move.T @ move
+        evidence[SLOPES] += traces.T @ lessened
+        evidence[NOISE] += noise.T @ noise
+        totals[GAINS] += base_error @ traces
+        totals[RETURN_ERRORS] += np.square(return_errors[0].take(rows, axis=0), dtype=float).sum(axis=0)
+        totals[TD_ERRORS] += squared_errors
+        totals[OF_BASE, 0] += np.square(return_errors[1][rows], dtype=float).sum()
+        yield
+    evidence[NOISE] = np.sqrt(abs(evidence[NOISE])) * np.sign(evidence[NOISE])
+    return evidence * size**2
+
+
+def pooled(earlier: Floats, evidence: Floats) -> Floats:
+    both = KEEP * earlier + evidence
+    size = max(abs(both[NOISE]).max(), abs(earlier[NOISE]).max(), 1e-300)
+    noise = KEEP**2 * _noise(earlier / size) + _noise(evidence / size)
+    both[NOISE] = size * np.sqrt(abs(noise)) * np.sign(noise)
+    return both
+
+
+def blend(evidence: Floats, expected: Floats, with_base: bool) -> Floats:
+    """Each lane's share. What they leave is the base's."""
+    if not evidence[MOVES].any():
+        return expected
+    evidence = evidence / evidence[MOVES].max()
+    errors = np.r_[evidence[TOTALS, RETURN_ERRORS], evidence[TOTALS, OF_BASE, 0]]
+    allowed = errors <= VETO * errors[:LANES].min()
+    allowed[LANES] &= with_base
+    best = _nearest_blend(evidence, allowed)
+    if (expected[~allowed[:LANES]] > 0).any() or (expected.sum() < 1 - 1e-9 and not allowed[LANES]):
+        return best
+    gain, _, noise = _test(evidence, expected, best)
+    return expected + (best - expected) * (1 - (MARGIN * noise / gain) ** 2 if gain > MARGIN * noise else 0.0)
+
+
+def shows_change(evidence: Floats) -> bool:
+    """Whether the recent rows tell more than all of them, beyond doubt."""
+    if not evidence[MOVES].any():
+        return False
+    gain, cost, noise = _test(evidence / evidence[MOVES].max(), *np.eye(LANES)[[STEADY, RECENT]])
+    return bool(gain - cost / 2 > CHANGE_MARGIN * noise / 2 and gain > CHANGE_MARGIN * noise)
+
+
+def _noise(evidence: Floats) -> Floats:
+    """It is kept as a signed root, so that all the evidence has one unit, and none of it overflows."""
+    return evidence[NOISE] * abs(evidence[NOISE])
+
+
+def _test(evidence: Floats, held: Floats, rival: Floats) -> tuple[float, float, float]:
+    """Going a share s of the way lessens the squared error by 2 s gain - s^2 cost. Last is gain's standard error."""
+    way = rival - held
+    gain = way @ (evidence[TOTALS, GAINS] - evidence[SLOPES] @ held)
+    return gain, abs(way @ evidence[SLOPES] @ way), np.sqrt(abs(way @ _noise(evidence) @ way))
+
+
+def _nearest_blend(evidence: Floats, allowed: np.ndarray) -> Floats:
+    """Solve LSTD on the moves, and take the nearest convex blend of the lanes and the base that are allowed."""
+    lanes = np.flatnonzero(allowed[:LANES])
+    among = np.ix_(lanes, lanes)
+    powers, turn = np.linalg.eigh(evidence[MOVES][among])
+    kept = powers > 1e-12 * max(powers[-1], 1e-200)
+    mix = np.zeros(LANES + 1)
+    if not kept.any():
+        mix[lanes] = 1 / len(lanes)
+        return mix[:LANES]
+    powers, turn = powers[kept], turn[:, kept]
+    white = turn / np.sqrt(powers)
+    slopes, gains = white.T @ evidence[SLOPES][among] @ white, white.T @ evidence[TOTALS, GAINS, lanes]
+    target = np.linalg.lstsq(slopes, gains, rcond=1e-6)[0]
+    places = np.column_stack([(turn * np.sqrt(powers)).T, np.zeros(len(powers))])[:, : allowed.sum()]
+    apart = places - target[:, None]
+    apart /= np.linalg.norm(apart, axis=0).min() + 1e-7 * powers[-1] ** 0.5
+    system = np.vstack([apart, 1e-3 * np.eye(allowed.sum()), np.ones(allowed.sum())])
+    mix[allowed] = nnls(system, np.eye(len(system))[-1], maxiter=1000)[0]
+    return mix[:LANES] / mix.sum()

@@ -1,0 +1,119 @@
+"""Eight solutions of ridge LSTD(lambda), refined together.
+
+With v the values of base + x, each solves X^T u = ridge x, where u = rho (r + g v' - v) + g min(1, lambda rho) u'.
+"""
+
+import numpy as np
+
+from tdserve.learning.default.buffered import passes
+from tdserve.learning.default.buffered.gmres import gmres
+from tdserve.learning.default.buffered.operators import Matrix, Values
+from tdserve.learning.default.buffered.passes import Singles
+from tdserve.learning.default.buffered.work import Work
+from tdserve.learning.kernels.jit import LANES, Floats
+
+# Each lane's ridge, in rows' worth of data, and its trace decay. The first is about what `lstd` gives, and the second
+# is for data without noise. The last is the one before it again, on the recent rows.
+RIDGES = np.array([0.003, 1e-6, 0.03, 0.3, 5, 0.1, 1, 1])
+TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9, 0.9])
+PLAIN, EXACT, STEADY, RECENT = 0, 1, LANES - 2, LANES - 1
+OLD_SHARE = 0.03  # the older rows' weight in all, against the recent ones', so that states not seen since keep a value
+DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts and traces
+SAMPLE, RANK = 256, 128  # the block's main directions, from so many rows; more cost more than the iterations they save
+TOLERANCE = 1e-3  # of the first residual. Each solve starts from the last
+BASIS_VECTORS = 2**22  # times features: 128 MiB of them
+FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 96
+ITERATION_ENTRIES = 2**27  # between those, the iterations read this many values in all: about a fifth of a second
+
+
+def returns(matrix: Matrix, values: Values, rewards: Singles, eras: np.ndarray, settings: Singles) -> Singles:
+    """u, in the place of `values.rest`."""
+    settings[passes.LEVEL] = values.level
+    passes.to_returns(matrix.steps, rewards, eras, settings, values.rest)
+    return values.rest
+
+
+class System:
+    """The lanes' equations, preconditioned on both sides."""
+
+    def __init__(self, matrix: Matrix, since: int, trace: float | None) -> None:
+        """The recent rows are those from the buffer's row `since`."""
+        self._matrix = matrix
+        self._eras = (matrix.order >= since - matrix.first).view(np.uint8)
+        self._no_rewards = np.zeros(matrix.count, np.float32)
+        recent = np.count_nonzero(self._eras)
+        self._settings = np.ones((passes.NEW + 1, LANES), np.float32)
+        self._settings[passes.TRACE] = TRACES if trace is None else trace
+        self._settings[passes.OLD, RECENT] = min(1, OLD_SHARE * recent / max(matrix.count - recent, 1))
+        self._ridges = RIDGES * matrix.width * _reach(matrix) ** 2
+        self._sizes = DIAGONAL * np.where(np.arange(LANES) == RECENT, max(recent, 1) / matrix.count, 1)
+
+    def prepare(self) -> Work[None]:
+        """The preconditioner is the inverse root of ridge + DIAGONAL X^T X, as far as a sample or a diagonal tells."""
+        matrix = self._matrix
+        self._scales = (np.outer(matrix.squares, self._sizes) + self._ridges).astype(np.float32) ** -0.5
+        self._scales[: len(matrix.means)] = 0
+        self._ridged = self._scales * self._ridges.astype(np.float32)
+        yield
+        sample = matrix.block[np.linspace(0, matrix.count - 1, min(matrix.count, SAMPLE)).astype(int)]
+        sample = np.vstack([sample / len(sample) ** 0.5, matrix.means])
+        is_narrow = sample.shape[1] <= len(sample)
+        gram = sample.T @ sample if is_narrow else sample @ sample.T
+        yield
+        powers, turn = np.linalg.eigh(gram)
+        yield
+        floor = max(powers[-RANK] if len(powers) > RANK else 0.0, 1e-3, 1e-14 * powers[-1])
+        powers, turn = powers[powers > floor], turn[:, powers > floor]
+        self._main = turn.T if is_narrow else (turn / np.sqrt(powers)).T @ sample
+        self._rest_scale = (floor * matrix.count * self._sizes + self._ridges) ** -0.5
+        self._main_scales = (np.outer(powers * matrix.count, self._sizes) + self._ridges) ** -0.5 - self._rest_scale
+        yield
+
+    def refine(self, x: Floats, base: Floats, rewards: Floats, iterations: int) -> Work[Floats]:
+        """Improve x. `base` is a column, in the matrix's units too."""
+        matrix = self._matrix
+        size = max(abs(rewards).max(), abs(base + x).max(), 1e-200)  # which keeps float32 in range
+        values = yield from matrix.values((base + x) / size)
+        head = x[: len(matrix.means)] / size
+        tail = (x / size * self._ridges).astype(np.float32) * self._scales
+        right = yield from self._residual(values, (rewards / size).astype(np.float32), head, tail)
+        lengths = np.sqrt(np.einsum("jl,jl->l", right, right, dtype=float)) + 1e-30
+        right /= lengths.astype(np.float32)
+        step, _ = yield from gmres(self._apply, right, iterations, np.full(LANES, TOLERANCE))
+        change = (step * self._scales).astype(float)
+        change[: len(head)] = self._head_scaled(step[: len(head)])
+        yield
+        return matrix.centred(x - change * (size * lengths))
+
+    def _apply(self, y: Singles) -> Work[Singles]:
+        head, x = self._head_scaled(y[: len(self._matrix.means)]), y * self._scales
+        values = yield from self._matrix.times(head, x)
+        x *= self._ridged
+        return (yield from self._residual(values, self._no_rewards, head, x))
+
+    def _residual(self, values: Values, rewards: Singles, head: Floats, ridged: Singles) -> Work[Singles]:
+        """X^T u - ridge x, preconditioned. `head` is the block's part of x, and `ridged` the rest's finished term."""
+        u = returns(self._matrix, values, rewards, self._eras, self._settings)
+        yield
+        head_sums, residual = yield from self._matrix.transposed_times(u)
+        residual *= self._scales
+        residual -= ridged
+        head_sums[1:] -= self._ridges * head[1:]  # the shared weight is free
+        residual[: len(head)] = self._head_scaled(head_sums)
+        return residual
+
+    def _head_scaled(self, head: np.ndarray) -> Floats:
+        head = head.astype(float)
+        return self._rest_scale * head + self._main.T @ (self._main_scales * (self._main @ head))
+
+
+def iterations(entries: int, features: int) -> int:
+    most = min(MOST_ITERATIONS, BASIS_VECTORS // (features + 1), ITERATION_ENTRIES // (entries + 1))
+    return max(FEWEST_ITERATIONS, most)
+
+
+def _reach(matrix: Matrix) -> float:
+    """1 on-policy. Off-policy, traces are cut short, and a ridge pulls harder on what they no longer reach."""
+    rho, g = matrix.steps[:, passes.RATIO], matrix.steps[:, passes.DISCOUNT]
+    ending = 1 + np.sum(rho * (1 - g), dtype=float)
+    return float(ending / (ending + np.sum(g * np.maximum(rho - 1, 0), dtype=float)))
