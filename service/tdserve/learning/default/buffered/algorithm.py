@@ -44,6 +44,10 @@ class BufferedLstd(Algorithm):
             **schedule.arrays(task.rewards),
             "pending": ArraySpec((LAST_FULL + 1,), np.int64),
         }
+        most = self._buffer.most
+        held = min(task.features, most.features)
+        self.workspace_bytes = 6 * most.entries + 200 * most.rows + 3500 * min(held, 2**16) + 600 * held
+        self.workspace_bytes += task.features * (4 + 16 * task.rewards)
         self._progress: _Progress | None = None
 
     def start(self, state: State) -> None:
@@ -79,7 +83,7 @@ class BufferedLstd(Algorithm):
         behind = np.flatnonzero(state["marks"][:, schedule.SOLVED] < rows).tolist()
         if not behind:
             return Solution(state["theta"])
-        self.last = Refit(self.task, state, rows, transitions, closing=False)
+        self.last = Refit(self.task, state, rows, transitions, 4, closing=False)
         return Solution(Job(self.last.run(behind, rows)).finish()["theta"])
 
     def lag(self, steps: int) -> int:
@@ -121,7 +125,7 @@ class BufferedLstd(Algorithm):
             rows, begun, closing, last_full = pending.tolist()
             queued = np.flatnonzero(state["marks"][:, schedule.QUEUED]).tolist()
             longest_wait = (rows if closing else last_full or 2**53) // 2
-            job = Job(Refit(self.task, state, rows, begun, closing=bool(closing)).run(queued, longest_wait))
+            job = Job(Refit(self.task, state, rows, begun, 1, closing=bool(closing)).run(queued, longest_wait))
             slices = len(queued) * 40 * (8 + rows / slice_rows(state["rows"][:rows]))
             progress = self._progress = _Progress(pending, begun, job, slices / schedule.tick_length(begun))
         return progress

@@ -81,9 +81,7 @@ def blend(evidence: Floats, expected: Floats, with_base: bool) -> Floats:
     if not evidence[MOVES].any():
         return expected
     evidence = evidence / evidence[MOVES].max()
-    errors = np.r_[evidence[TOTALS, RETURN_ERRORS], evidence[TOTALS, OF_BASE, 0]]
-    allowed = errors <= VETO * errors[:LANES].min()
-    allowed[LANES] &= with_base
+    allowed = _allowed(evidence, with_base)
     best = _nearest_blend(evidence, allowed)
     if (expected[~allowed[:LANES]] > 0).any() or (expected.sum() < 1 - 1e-9 and not allowed[LANES]):
         return best
@@ -95,8 +93,18 @@ def shows_change(evidence: Floats) -> bool:
     """Whether the recent rows tell more than all of them, beyond doubt."""
     if not evidence[MOVES].any():
         return False
-    gain, cost, noise = _test(evidence / evidence[MOVES].max(), *np.eye(LANES)[[STEADY, RECENT]])
-    return bool(gain - cost / 2 > CHANGE_MARGIN * noise / 2 and gain > CHANGE_MARGIN * noise)
+    evidence = evidence / evidence[MOVES].max()
+    allowed = _allowed(evidence, with_base=True)
+    best = _nearest_blend(evidence, allowed)
+    allowed[RECENT] = False
+    allowed[STEADY] = True
+    gain, cost, noise = _test(evidence, _nearest_blend(evidence, allowed), best)
+    return bool(best[RECENT] > 0.5 and gain > CHANGE_MARGIN * noise and cost > 1e-8)
+
+
+def _allowed(evidence: Floats, with_base: bool) -> np.ndarray:
+    errors = np.r_[evidence[TOTALS, RETURN_ERRORS], evidence[TOTALS, OF_BASE, 0] if with_base else np.inf]
+    return errors <= VETO * errors[:LANES].min()
 
 
 def _noise(evidence: Floats) -> Floats:

@@ -22,8 +22,8 @@ DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts an
 SAMPLE, RANK = 256, 128  # the block's main directions, from so many rows; more cost more than the iterations they save
 TOLERANCE = 1e-3  # of the first residual. Each solve starts from the last
 BASIS_VECTORS = 2**22  # times features: 128 MiB of them
-FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 96
-ITERATION_ENTRIES = 2**27  # between those, the iterations read this many values in all: about a fifth of a second
+FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 24
+ITERATION_ENTRIES = 2**25  # between those, the iterations read this many values in all: about a fifth of a second
 
 
 def returns(matrix: Matrix, values: Values, rewards: Singles, eras: np.ndarray, settings: Singles) -> Singles:
@@ -107,9 +107,9 @@ class System:
         return self._rest_scale * head + self._main.T @ (self._main_scales * (self._main @ head))
 
 
-def iterations(entries: int, features: int) -> int:
-    most = min(MOST_ITERATIONS, BASIS_VECTORS // (features + 1), ITERATION_ENTRIES // (entries + 1))
-    return max(FEWEST_ITERATIONS, most)
+def iterations(entries: int, features: int, effort: int) -> int:
+    most = min(max(FEWEST_ITERATIONS, ITERATION_ENTRIES // (entries + 1)), MOST_ITERATIONS) * effort
+    return min(most, max(BASIS_VECTORS // (features + 1), FEWEST_ITERATIONS))
 
 
 def _reach(matrix: Matrix) -> float:

@@ -15,6 +15,7 @@ from tdserve.learning.kernels.jit import LANES, Floats, Ints
 from tdserve.learning.model.arrays import ArraySpec, State
 
 KEPT_CHANGES = 16
+FEWEST_DROPPED = 512  # rows; fewer are soon outweighed, and luck often favours the latest of so few
 PART_FEATURES = 2**18
 
 
@@ -36,7 +37,8 @@ def arrays(features: int, most_features: int, rewards: int) -> dict[str, ArraySp
 class Refit:
     """It reads the buffer's first `rows`, which do not change, and copies the rest of what it needs at once."""
 
-    def __init__(self, task: Task, state: State, rows: int, transitions: int, *, closing: bool) -> None:
+    def __init__(self, task: Task, state: State, rows: int, transitions: int, effort: int, *, closing: bool) -> None:
+        self._effort = effort
         self._task, self._rows, self._transitions, self._closing = task, rows, transitions, closing
         self._old = {**state, "counts": state["counts"].copy()}
         self.new = {name: state[name].copy() for name in ("marks", "lanes_elsewhere", "evidence", "expected", "changes")}
@@ -68,7 +70,7 @@ class Refit:
         rows = self._rows - marks[FIRST]
         expected = new["expected"][reward] * rows / (rows + marks[BEHIND])
         mix = judge.blend(evidence, expected, with_base=marks[BEHIND] > 0)
-        if marks[SINCE] > marks[FIRST] and judge.shows_change(fresh):
+        if marks[SINCE] > marks[FIRST] + FEWEST_DROPPED and judge.shows_change(fresh):
             self._bases[reward] = np.empty_like(theta)
             yield from self._write(self._bases[reward], self._old_base(reward), matrix, x[:, [lanes.RECENT]])
             self._expect(reward, mix)
@@ -82,7 +84,7 @@ class Refit:
         system = lanes.System(matrix, marks[SINCE], self._task.settings.trace_decay)
         yield from system.prepare()
         entries = matrix.block.size // 4 + len(matrix.rare[1]) + 4 * matrix.count
-        x = yield from system.refine(x, base, matrix.rewards(reward), lanes.iterations(entries, len(x)))
+        x = yield from system.refine(x, base, matrix.rewards(reward), lanes.iterations(entries, len(x), self._effort))
         yield from self._write(theta, self._base(reward), matrix, x @ mix[:, None])
         self.mix = mix
         if self._closing:
