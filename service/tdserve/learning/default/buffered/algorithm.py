@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tdserve.learning.algorithms.base import Algorithm, Carry, Solution, Task
-from tdserve.learning.default.buffered import buffer, lanes, refit, schedule
+from tdserve.learning.default.buffered import lanes, refit, schedule
 from tdserve.learning.default.buffered.buffer import OPEN_FROM, ROWS, TRANSITIONS, Buffer
 from tdserve.learning.default.buffered.operators import slice_rows
 from tdserve.learning.default.buffered.refit import Refit

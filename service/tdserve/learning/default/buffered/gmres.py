@@ -15,7 +15,7 @@ CHECK_EVERY = 8  # iterations between looks at the residual
 def gmres(
     apply: Callable[[Singles], Work[Singles]], right: Singles, iterations: int, enough: Floats
 ) -> Work[tuple[Singles, Floats]]:
-    """Bring apply(x) near to `right`, until each lane's residual is small `enough`. Return x and the residuals' sizes."""
+    """Bring apply(x) near to `right`, until each lane's residual is small `enough`. Return x and their sizes."""
     basis = np.empty((LANES, iterations + 1, len(right)), np.float32)
     # Column 0 is `right` in the basis, and the others are the products of the basis's vectors.
     hessenberg = np.zeros((LANES, iterations + 1, iterations + 1))

@@ -1,14 +1,14 @@
 """Blending the lanes by how they predict rows that they were not fitted to.
 
 The lanes' moves from the base are the features of a small LSTD(1), whose solution is the blend nearest to the true
-values. That is noisy, so the blend leaves what is expected beforehand only as far as the gain stands out from its noise.
+values. That is noisy, so the blend leaves what is expected beforehand only as far as its gain is beyond luck.
 """
 
 import numpy as np
 from scipy.optimize import nnls
 
 from tdserve.learning.default.buffered import passes
-from tdserve.learning.default.buffered.lanes import PLAIN, RECENT, STEADY, returns
+from tdserve.learning.default.buffered.lanes import RECENT, STEADY, returns
 from tdserve.learning.default.buffered.operators import Matrix
 from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
@@ -41,12 +41,14 @@ def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from:
     return_errors = returns(matrix, wholes, paid, eras, settings), returns(matrix, of_base, paid, eras, settings)[:, 0]
     yield
     evidence, trace = np.zeros(SHAPE), np.zeros(LANES)
-    totals, noises = evidence[TOTALS], np.zeros(SHAPE[1:])
+    totals = evidence[TOTALS]
     for part in parts(len(unseen), PART_ROWS):
         rows = unseen[part]
         following = (rows + 1) % matrix.count
         rho, g, _ = matrix.steps.take(rows, axis=0).T.astype(float)
-        move, next_move = (moves.rest.take(at, axis=0) + np.outer(matrix.present[at], moves.level) for at in (rows, following))
+        move, next_move = (
+            moves.rest.take(at, axis=0) + np.outer(matrix.present[at], moves.level) for at in (rows, following)
+        )
         base_error = rho * (rewards[rows] / size + g * base_values[following] - base_values[rows])
         lessened = rho[:, None] * (move - g[:, None] * next_move)
         errors = base_error[:, None] - lessened

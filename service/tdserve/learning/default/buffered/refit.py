@@ -7,7 +7,7 @@ full or because they are from before a change; then it takes what they taught.
 import numpy as np
 
 from tdserve.learning.algorithms.base import NotFiniteError, Task
-from tdserve.learning.default.buffered import buffer, judge, lanes, schedule
+from tdserve.learning.default.buffered import judge, lanes, schedule
 from tdserve.learning.default.buffered.operators import Matrix
 from tdserve.learning.default.buffered.schedule import BEHIND, FALSE_ALARMS, FIRST, LANE_FEATURES, ONSET, SINCE, SOLVED
 from tdserve.learning.default.buffered.work import Work, parts
@@ -25,7 +25,9 @@ def arrays(features: int, most_features: int, rewards: int) -> dict[str, ArraySp
     return {
         "theta": ArraySpec((rewards, features), reward_axis=0, append_only=True),
         "base": ArraySpec((features, rewards), grows=True, reward_axis=1, append_only=True),  # empty for theta0
-        "lanes": ArraySpec((held, rewards, LANES), grows=True, reward_axis=1, append_only=True),  # weights less the base
+        "lanes": ArraySpec(
+            (held, rewards, LANES), grows=True, reward_axis=1, append_only=True
+        ),  # weights less the base
         "lane_features": ArraySpec((held, rewards), np.int32, grows=True, reward_axis=1, append_only=True),
         "lanes_elsewhere": ArraySpec((rewards, LANES), reward_axis=0),  # of any other feature
         "evidence": ArraySpec((rewards, *judge.SHAPE), reward_axis=0),
@@ -41,7 +43,9 @@ class Refit:
         self._effort = effort
         self._task, self._rows, self._transitions, self._closing = task, rows, transitions, closing
         self._old = {**state, "counts": state["counts"].copy()}
-        self.new = {name: state[name].copy() for name in ("marks", "lanes_elsewhere", "evidence", "expected", "changes")}
+        self.new = {
+            name: state[name].copy() for name in ("marks", "lanes_elsewhere", "evidence", "expected", "changes")
+        }
         self._matrix: Matrix | None = None
         self._bases: dict[int, Floats] = {}
         self._lanes: dict[int, tuple[Ints, Floats]] = {}

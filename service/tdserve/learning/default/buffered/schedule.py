@@ -7,9 +7,17 @@ import numpy as np
 
 from tdserve.learning.model.arrays import ArraySpec, State
 
-# Of a reward's "marks", in rows of the buffer: the first that it learns from; the end of those that its lanes were fitted
-# to, and the first of them that was recent; where TD errors began to rise, and where they rose, or 0; and when to solve.
-FIRST, SOLVED, SINCE, RISING, ONSET, DUE, QUEUED, BEHIND, FALSE_ALARMS, LANE_FEATURES = range(10)
+# Of a reward's "marks". The first six are rows of the buffer.
+FIRST = 0  # that it learns from
+SOLVED = 1  # the end of those that its lanes were fitted to
+SINCE = 2  # the first of those that was recent
+RISING = 3  # where TD errors began to be above the usual
+ONSET = 4  # the same once that has raised the alarm; otherwise 0
+DUE = 5
+QUEUED = 6  # whether the solve in progress is for it
+BEHIND = 7  # how many rows its base is worth
+FALSE_ALARMS = 8
+LANE_FEATURES = 9  # how many of "lanes" are in use
 USUAL, SUSPICION = range(2)  # of its "watch": the mean squared TD error, and how far later ones have been above it
 SHORTEST_TICK, LONGEST_TICK = 8, 256
 GROWTH = 0.5  # the weights served are then at most a fifth worse than fresh ones, for three times the cost of one solve
