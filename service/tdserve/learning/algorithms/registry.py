@@ -5,12 +5,20 @@ from typing import Any
 
 from tdserve.learning.algorithms import gradient, lars_td, least_squares, newton, td_ist
 from tdserve.learning.algorithms.base import Method
+from tdserve.learning.default import buffered
 from tdserve.learning.settings.fields import Settings
 from tdserve_client.errors import InvalidInput, TdserveError
 
 METHODS: dict[str, Method] = {
     method.name: method
-    for method in (*gradient.METHODS, *newton.METHODS, *least_squares.METHODS, td_ist.METHOD, lars_td.METHOD)
+    for method in (
+        *gradient.METHODS,
+        *newton.METHODS,
+        *least_squares.METHODS,
+        td_ist.METHOD,
+        lars_td.METHOD,
+        buffered.METHOD,
+    )
 }
 
 AUTO_MATRIX_FEATURES = 1024  # up to here, "auto" picks a method that keeps a matrix
