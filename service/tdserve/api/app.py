@@ -15,13 +15,14 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
-from tdserve.api import bodies, routes, schema
+from tdserve.api import bodies, reading, routes, schema
 from tdserve.api.access import Gate
+from tdserve.api.exchange import UNTIL_SENT
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.transitions import Transitions
 from tdserve.sessions.directory import Directory
-from tdserve.sessions.session import as_refusal
+from tdserve.sessions.holder import as_refusal
 from tdserve_client.errors import InvalidInput, NotFound, TdserveError, Unavailable
 
 DASHBOARD = Path(__file__).parent / "dashboard"
@@ -57,7 +58,7 @@ class App:
             elif route == "transitions":
                 await _refuse(Request(scope), HTTPException(405, headers={"Allow": "POST"}))(scope, receive, send)
             else:
-                async with AsyncExitStack() as scope[routes.UNTIL_SENT]:
+                async with AsyncExitStack() as scope[UNTIL_SENT]:
                     await self._rest(scope, receive, partial(bodies.send_in_slices, send))
         except TdserveError as refusal:
             await _send_refusal(scope, send, refusal)
@@ -82,6 +83,7 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
     for kind in (TdserveError, RequestValidationError, HTTPException, MemoryError, Exception):
         app.add_exception_handler(kind, handle)
     app.include_router(routes.router)
+    app.include_router(reading.router)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     app.mount("/static", StaticFiles(directory=DASHBOARD))
 

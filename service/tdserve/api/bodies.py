@@ -92,7 +92,7 @@ class Upload:
         if length is not None and length > limit:
             raise too_large(self._options, self.binary)
         if length is not None and length <= SMALL:  # usually here in one event
-            start = (await self._receive()).get("body", b"")
+            start = bytes((await self._receive()).get("body", b""))
             if len(start) == length:
                 return start
         try:

@@ -38,7 +38,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         directory = self._directory
-        yield CounterMetricFamily("tdserve_transitions", "Transitions learned and stored.", directory.transitions)
+        yield CounterMetricFamily("tdserve_transitions", "Transitions learned and stored.", directory.node.transitions)
         yield CounterMetricFamily("tdserve_messages", "Messages of transitions answered.", self._messages)
         yield CounterMetricFamily("tdserve_duplicates", "Messages recognised as resent.", self._duplicates)
         refusals = CounterMetricFamily("tdserve_refusals", "Messages refused, by error code.", labels=["code"])
@@ -48,14 +48,18 @@ class Metrics(Collector):
         yield GaugeMetricFamily("tdserve_sockets", "Open WebSockets.", self.sockets)
         yield GaugeMetricFamily("tdserve_memory_bytes", "Memory set aside for sessions.", directory.limits.used)
         yield GaugeMetricFamily("tdserve_memory_limit_bytes", "The --max-memory option.", directory.limits.max_memory)
+        yield GaugeMetricFamily(
+            "tdserve_budget_bytes", "Memory for messages, replies and solves.", directory.budget.used
+        )
+        yield GaugeMetricFamily("tdserve_budget_waiting", "Work that waits for such memory.", directory.budget.waiting)
 
-        held = {name: session.stored.progress for name, session in directory.held.items() if session.stored}
-        statuses = Counter(p["status"] for p in held.values())
+        held = {name: session.stored.steps for name, session in directory.held.items() if session.stored}
+        statuses = Counter(directory.held[name].status for name in held)
         sessions = GaugeMetricFamily("tdserve_sessions", "Sessions in memory, by status.", labels=["status"])
         for status in ("new", "learning", "converged", "diverged"):
             sessions.add_metric([status], statuses[status])
         yield sessions
         steps = GaugeMetricFamily("tdserve_session_steps", "Steps of the longest-running sessions.", labels=["session"])
-        for name in heapq.nlargest(NAMED_SESSIONS, held, key=lambda name: held[name]["steps"]):
-            steps.add_metric([name], held[name]["steps"])
+        for name in heapq.nlargest(NAMED_SESSIONS, held, key=held.__getitem__):
+            steps.add_metric([name], held[name])
         yield steps

@@ -54,13 +54,16 @@ NAME_EXAMPLES = {"example": Example(value="example")}
 REFUSALS: _Responses = {status: {"description": "Refused.", **_json(_ERROR)} for status in ("4XX", "5XX")}
 JOINED: _Responses = {200: {"description": "The session exists with these settings."}}
 SNAPSHOT_OUT: _Responses = {200: _FILE}
-SNAPSHOT_IN = {"requestBody": {"required": True, **_FILE}}
-SETTINGS = _request(
+_KEY = """Makes the call safe to repeat: a repeat changes nothing, and gets the first one's outcome. As `SENDER:NUMBER`,
+with a number that grows, it also shuts out that sender's earlier calls on this name."""
+KEYED = {"parameters": [{"name": "Idempotency-Key", "in": "header", "description": _KEY, "schema": {"type": "string"}}]}
+SNAPSHOT_IN = KEYED | {"requestBody": {"required": True, **_FILE}}
+SETTINGS = KEYED | _request(
     {"$ref": _REFERENCE.format(name="Settings")},
     a_paper_method={"algorithm": "tdc-ist", "features": 2, "gamma": 0.9, "alpha": 0.1, "eta": 0.001},
     no_tuning={"features": 2, "gamma": 0.9},
 )
-CHANGES = _request({"$ref": _REFERENCE.format(name="Changes")}, a_smaller_step={"alpha": 0.01})
+CHANGES = KEYED | _request({"$ref": _REFERENCE.format(name="Changes")}, a_smaller_step={"alpha": 0.01})
 QUERY = _request(_QUERY, one_row={"phi": [1, 0]}, several={"columns": {"phi": [[1, 0], [0, 1]]}})
 _TRANSITIONS = _request(
     _MESSAGE,

@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from tdserve.api import bodies as http
 from tdserve.api.access import BEARER
+from tdserve.api.connection import connection_of
 from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
@@ -32,7 +33,9 @@ class Transitions:
         try:
             session = self._directory[name]
             async with upload as body:
-                (answer,) = await session.learn_in_company(((body, upload.binary),), self._decode)
+                (answer,) = await session.learn_in_company(
+                    ((body, upload.binary),), self._decode, None, connection_of(scope).is_connected
+                )
         except TdserveError as refusal:
             answer = refusal
         self._metrics.count((answer,))
@@ -41,8 +44,7 @@ class Transitions:
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
         await receive()
-        if not (session.stored and session.is_busy):  # else it plainly exists, and its work may take long
-            await session.describe()  # which refuses the handshake unless it does
+        await session.check_exists()
         session_id, protocol = session.id, BEARER if BEARER in scope["subprotocols"] else None
         await send({"type": "websocket.accept", "subprotocol": protocol})
         socket = FrameSocket(

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from tdserve.learning.model import queries
-from tdserve.learning.model.model import AnyModel
 from tdserve.sessions import workers
 from tdserve.sessions.limits import Limits
+from tdserve.sessions.stored import Stored
 from tdserve.store.records import LearnedBatch
 from tdserve.wire import messages
 from tdserve_client.batch import Batch, InputSpec
@@ -36,11 +36,11 @@ Decoder = Callable[[bytes, bool], Message]
 
 
 class CommitGroup:
-    def __init__(self, name: str, model: AnyModel, limits: Limits) -> None:
-        self._name, self._model, self._limits = name, model, limits
+    def __init__(self, name: str, stored: Stored, limits: Limits) -> None:
+        self._name, self._model, self._limits = name, stored.model, limits
+        self._stored = stored
         self.answers: list[Answer] = []
         self.lessons: list[LearnedBatch] = []
-        self.seconds = 0.0  # spent on learning
 
     async def run(self, bodies: Sequence[Body], decode: Decoder) -> None:
         layout, arrived = self._model.settings.spec, []
@@ -108,8 +108,10 @@ class CommitGroup:
     async def _predict(self, question: Any) -> None:
         model, layout = self._model, self._model.settings.spec
         row = messages.from_state(question, layout, several=False, prefix="predict.")
-        work, name = 100 * question.fresh * model.settings.workspace_bytes, f"predict.{layout.row_field}"
-        value, _ = await workers.compute(work, queries.predict, model, row, False, name, question.fresh, False)
+        name = f"predict.{layout.row_field}"
+        value, _ = await self._stored.predicting.run(
+            row.values.nbytes, queries.predict, model, row, False, name, question.fresh, False
+        )
         self.answers.append(Reply(0, model.steps, value))
 
     async def _learn(self, run: list[Message]) -> None:
@@ -127,10 +129,10 @@ class CommitGroup:
             batch = _to_batch(content, naming, layout)
         if growth := model.growth(batch, stream, len(digests)):
             self._limits.claim(self._name, model.nbytes + growth)
-        steps, started = model.steps, time.perf_counter()
-        work = 100 * (batch.entries + model.settings.workspace_bytes) + model.state_bytes
-        predictions = (await workers.compute(work, model.learn, batch, stream, digests, True)).predictions
-        self.seconds += time.perf_counter() - started
+        steps = model.steps
+        predictions = (
+            await self._stored.learning.run(batch.nbytes, model.learn, batch, stream, digests, True)
+        ).predictions
         self.lessons.append(LearnedBatch(stream, digests, batch))
         done, item = 0, predictions.item
         for count in counts or (len(predictions),):

@@ -3,31 +3,33 @@
 import asyncio
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-import msgspec
-
-from tdserve.sessions.budget import Budget
+from tdserve.sessions.description import to_description
+from tdserve.sessions.holder import as_refusal
 from tdserve.sessions.limits import Limits
-from tdserve.sessions.session import Session, as_refusal
+from tdserve.sessions.node import Node
+from tdserve.sessions.session import Session
 from tdserve.sessions.workers import HOLD_SECONDS
 from tdserve.store.database import StoreError
 from tdserve.store.store import Store
+from tdserve.store.tables import Summary
 from tdserve_client.errors import InvalidInput, TdserveError
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 SWEEP_SECONDS = 2.0
+PRUNING_SECONDS = 600
 CLOSING_SECONDS = 3.0  # for checkpoints at shutdown, which only shorten the next start
 
 
 class Directory:
     def __init__(self, store: Store, limits: Limits) -> None:
-        self.store, self.limits = store, limits
-        self.budget = Budget(limits.budget_bytes)
+        self.node = Node(store, limits)
+        self.store, self.limits, self.budget = store, limits, self.node.budget
         self.held: dict[str, Session] = {}  # those that are in memory
-        self.transitions = 0  # learned since the server started
         self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()
 
     def __getitem__(self, name: str) -> Session:
@@ -38,7 +40,7 @@ class Directory:
                     "a session's name is 1 to 128 letters, digits, '.', '_' or '-', starting with a letter or digit"
                 )
                 raise InvalidInput("bad_name", detail, "name")
-            session = self._in_use[name] = Session(name, self)
+            session = self._in_use[name] = Session(name, self.node, self.held)
         return session
 
     async def open(self) -> None:
@@ -46,10 +48,12 @@ class Directory:
             await self.store.clear_unborn()
             for name, lease in (await self.store.census()).items():
                 self.limits.settle(name, lease.memory)
-        self._chore = asyncio.create_task(self._sweep() if self.store.shared else self.store.keep_synced())
+        chores = self._prune(), self._sweep() if self.store.shared else self.store.keep_synced()
+        self._chores = list(map(asyncio.create_task, chores))
 
     async def close(self) -> None:
-        self._chore.cancel()
+        for chore in self._chores:
+            chore.cancel()
         with suppress(TimeoutError, TdserveError):
             async with asyncio.timeout(CLOSING_SECONDS):
                 for session in list(self.held.values()):
@@ -59,30 +63,39 @@ class Directory:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.store.close(), 2)
 
-    async def page(self, after: str, limit: int) -> dict[str, Any]:
+    async def page_bytes(self, after: str, limit: int, brief: bool) -> int:
+        """About how long that page is."""
+        with _refusing():
+            return await self.store.page_bytes(after, limit, brief)
+
+    async def page(self, after: str, limit: int, brief: bool) -> dict[str, Any]:
         """Sessions in name order, as last stored. It waits for no busy session and takes none from another node."""
-        try:
-            rows = await self.store.page(after, limit + 1)
-        except StoreError as failure:
-            raise as_refusal(failure) from None
+        with _refusing():
+            rows = await self.store.page(after, limit + 1, brief)
         described, resumed = [], time.perf_counter()
-        for name, config, progress in rows[:limit]:
-            description = None if self.store.shared else await self._describe(self[name])
-            if description is None:
-                stored = msgspec.msgpack.decode(progress)
-                description = {"name": name, "config": msgspec.Raw(config), **stored}
-            described.append(description)
+        for name, summary in rows[:limit]:
+            described.append(await self._describe(name, summary, brief))
             if time.perf_counter() > resumed + HOLD_SECONDS:
                 await asyncio.sleep(0)
                 resumed = time.perf_counter()
         return {"sessions": described, "next": rows[limit - 1][0] if len(rows) > limit else None}
 
-    async def _describe(self, session: Session) -> dict[str, Any] | None:
-        if session.stored and session.is_busy:
-            return {"name": session.name, **session.stored.describe()}
-        with suppress(TdserveError):  # one that cannot be loaded must not hide the others
-            return await session.describe()
-        return None
+    async def _describe(self, name: str, in_store: Summary, brief: bool) -> dict[str, Any]:
+        """A file has a summary only of each checkpoint, so a session's own is the later."""
+        if not self.store.shared:
+            session = self[name]
+            if not session.is_busy:
+                with suppress(TdserveError):  # one that cannot be loaded must not hide the others
+                    await session.describe(insist=False)
+            if session.stored:
+                return to_description(name, session.stored.summary, brief, session.stored.steps)
+        return to_description(name, in_store, brief)
+
+    async def _prune(self) -> None:
+        while True:
+            with suppress(StoreError):
+                await self.store.prune_receipts()
+            await asyncio.sleep(PRUNING_SECONDS)
 
     async def _sweep(self) -> None:
         """Free the memory, and close the sockets, of sessions that other nodes have taken or deleted."""
@@ -95,3 +108,13 @@ class Directory:
                     moved = not lease or lease.id != session.id or (stored and stored.lease.epoch != lease.epoch)
                     if moved and not session.is_busy:
                         await session.recheck()
+                    elif stored and not (stored.is_published or session.is_busy):
+                        await session.publish()
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as failure:
+        raise as_refusal(failure) from None

@@ -1,134 +1,282 @@
-"""One name's learner. Its work takes turns, and a turn ends only when its changes are stored.
-
-So no read sees what is not stored. When storing fails, the copy in memory is dropped, and the next turn loads it anew.
-"""
+"""What can be done with a session: learning, reads, and the calls that change it."""
 
 import asyncio
 import logging
-import random
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import msgspec
 
 from tdserve.learning import kinds
+from tdserve.learning.model import queries
 from tdserve.learning.model.model import AnyModel, reserved_bytes
 from tdserve.learning.settings.resolved import ResolvedSettings
+from tdserve.sessions.budget import Stage
+from tdserve.sessions.calls import Call, IsWaiting, abandoned
 from tdserve.sessions.commit_group import Answer, Body, CommitGroup, Decoder
+from tdserve.sessions.holder import Holder
 from tdserve.sessions.inbox import Inbox
+from tdserve.sessions.reads import Prepare, Read
 from tdserve.sessions.stored import Stored
-from tdserve.sessions.workers import compute
+from tdserve.sessions.threads import on_thread
+from tdserve.sessions.workers import pass_over
 from tdserve.store.database import StoreError
-from tdserve.store.tables import Lease, StaleError
-from tdserve_client.errors import Conflict, NotFound, TdserveError, Unavailable
+from tdserve.store.tables import Lease, Summary
+from tdserve_client.errors import Conflict, NotFound, TdserveError
 
-if TYPE_CHECKING:
-    from tdserve.sessions.directory import Directory
-
-T = TypeVar("T")
 log = logging.getLogger("tdserve")
+_Action = Callable[[Lease | None], Awaitable[bool]]  # carries a call out, and says whether that changed the session
 
-ATTEMPTS = 10  # at a turn, while another node keeps taking the session away
 
-
-class Session:
-    """There is one for every name in use, whether or not a session of that name exists."""
-
-    def __init__(self, name: str, directory: "Directory") -> None:
-        self.name = name
-        self.stored: Stored | None = None
-        self.id: int | None = None  # of the stored session that last had this name
-        self.watchers: set[Callable[[], None]] = set()  # called when it is deleted
-        self._directory, self._store, self._limits = directory, directory.store, directory.limits
-        self._turn = asyncio.Lock()
+class Session(Holder):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._inbox: Inbox | None = None
+        self._reads: dict[Hashable, Read] = {}  # that can still be joined
 
-    @property
-    def is_busy(self) -> bool:
-        return self._turn.locked()
+    # Learning.
 
-    async def learn(self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None) -> Sequence[Answer]:
-        """Answer messages, once what they taught is stored. `meant_for` is a session's id, if any other will not do."""
+    async def learn(
+        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None, is_wanted: IsWaiting | None = None
+    ) -> Sequence[Answer]:
+        """Answer the first messages, once what they taught is stored; or none, if they are no longer wanted.
+
+        `meant_for` is a session's id, if any other will not do.
+        """
         try:
-            return await self._take_turn(self._learn, bodies, decode, meant_for)
+            return await self._take_turn(self._learn, bodies, decode, meant_for, is_wanted)
         except TdserveError as refusal:
             return [refusal] * len(bodies)
 
     def learn_in_company(
-        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None = None
+        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None = None, is_waiting: IsWaiting | None = None
     ) -> Awaitable[Sequence[Answer]]:
-        """As `learn`, but in one sitting with other senders' messages that arrive meanwhile."""
+        """As `learn`, but in one group with other senders' messages that arrive meanwhile.
+
+        If the sender has gone and another node has had the session, they may have been sent there, and are dropped.
+        """
         if self._inbox is None:
             self._inbox = Inbox(self.learn, decode, self._close_inbox)
-        return self._inbox.add(bodies, meant_for)
+        if not (is_waiting and self._store.shared):
+            return self._inbox.add(bodies, meant_for, None)
+        lease = self.stored and self.stored.lease
+        return self._inbox.add(bodies, meant_for, lambda: (self.stored and self.stored.lease) is lease or is_waiting())
 
-    async def read(self, reader: Callable[[AnyModel], T], work: Callable[[AnyModel], float]) -> T:
-        async def action() -> T:
-            model = (await self._current()).model
-            return await compute(work(model), reader, model)
+    def _close_inbox(self) -> None:
+        self._inbox = None
 
-        return await self._take_turn(action)
+    async def _learn(
+        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None, is_wanted: IsWaiting | None
+    ) -> list[Answer]:
+        stored = self.stored or await self._current()
+        if meant_for not in (None, self.id):
+            raise NotFound("not_found", "the session was deleted")
+        if is_wanted and not is_wanted():
+            return []
+        group = CommitGroup(self.name, stored, self._limits)
+        await group.run(bodies, decode)
+        if group.lessons:
+            steps = stored.steps
+            await stored.append(group.lessons)
+            self._node.transitions += stored.steps - steps
+        else:
+            await self._store.verify(stored.lease)  # a duplicate or a refusal is only right if this copy is
+        return group.answers
 
-    async def describe(self) -> dict[str, Any]:
-        async def action() -> dict[str, Any]:
-            return await self._description(await self._current())
+    # Reads.
 
-        return await self._take_turn(action)
+    @property
+    def status(self) -> str:
+        """Of one that is in memory, without waiting for it."""
+        assert self.stored and self.stored.summary.progress
+        if self.is_busy:
+            return str(msgspec.json.decode(self.stored.summary.progress)["status"])
+        return queries.status(self.stored.model)
 
-    async def create(self, plan: ResolvedSettings) -> tuple[bool, dict[str, Any]]:
+    async def check_exists(self) -> None:
+        if not (self.stored and self.is_busy):  # else it plainly does, and its work may take long
+            await self._take_turn(self._current)
+
+    async def describe(self, insist: bool = True) -> Summary:
+        """Unless it is insisted on, a description that takes long to make may lag."""
+        return await self._take_turn(self._describe, insist)
+
+    async def _describe(self, insist: bool = True) -> Summary:
+        stored = await self._current()
+        await stored.update_summary(insist)
+        return stored.summary
+
+    @asynccontextmanager
+    async def read(self, key: Hashable, prepare: Prepare, is_waiting: IsWaiting) -> AsyncIterator[bytes]:
+        """The reply, which counts against the budget until the block ends."""
+        if (read := self._reads.get(key)) is None:
+            read = self._reads[key] = Read(key)
+            read.answer = asyncio.create_task(self._answer(read, prepare))
+        del prepare  # which may hold a long request
+        read.readers.append(is_waiting)
+        try:
+            yield await read.answer
+        finally:
+            read.readers.remove(is_waiting)
+            if read.claim and not read.readers:
+                read.claim.release()
+
+    async def _answer(self, read: Read, prepare: Prepare) -> bytes:
+        """Room for the reply is awaited outside the turn, so that others' unread replies hold no learning up."""
+        try:
+            while (body := await self._take_turn(self._try_to_answer, read, prepare)) is None:
+                assert read.claim
+                await read.claim.granted
+            return body
+        finally:
+            self._close(read)
+
+    async def _try_to_answer(self, read: Read, prepare: Prepare) -> bytes | None:
+        if not any(is_waiting() for is_waiting in read.readers):
+            raise abandoned()
+        readers, stored, budget = len(read.readers), await self._current(), self._node.budget
+        reply = await prepare(stored.model)
+        read.claim = read.claim or budget.claim(Stage.REPLY, self.name, reply.nbytes)
+        if not read.claim.granted.done():
+            return None
+        async with budget.claim(Stage.WORK, self.name, reply.workspace):
+            body = await on_thread(reply.make)
+        self._close(read)
+        if len(read.readers) > readers:  # those who joined late must not miss what another node has answered since
+            await self._store.verify(stored.lease)
+        read.claim.shrink(len(body))
+        return body
+
+    def _close(self, read: Read) -> None:
+        if self._reads.get(read.key) is read:
+            del self._reads[read.key]
+
+    # Calls that change it.
+
+    async def create(self, call: Call, settings: ResolvedSettings) -> tuple[bool, Summary]:
         """Create the session, or join it if it was created with these settings. Say which, and describe it."""
 
-        async def action() -> tuple[bool, dict[str, Any]]:
-            lease = await self._lease()
+        async def action(lease: Lease | None) -> bool:
             if lease is None:
-                return True, await self._install(None, reserved_bytes(plan), lambda: kinds.build(plan))
-            stored = await self._loaded(lease)
-            if differences := stored.model.settings.differences(plan):
-                detail = (
-                    f"the session exists with other settings ({', '.join(differences)}); delete it, or use another name"
-                )
+                return await self._install(call, None, reserved_bytes(settings), partial(kinds.build, settings))
+            own = (await self._loaded(lease)).model.settings
+            if differences := await pass_over(20 * own.settings_bytes, own.differences, settings):
+                named = ", ".join(differences)
+                detail = f"the session exists with other settings ({named}); delete it, or use another name"
                 raise Conflict("conflict", detail, differences[0])
-            return False, await self._description(stored)
+            return False
 
-        plan.check_size(self._limits.max_features, self._limits.max_matrix_features)
-        return await self._take_turn(action)
+        settings.check_size(self._limits.max_features, self._limits.max_matrix_features)
+        return await self._take_turn(self._call_and_describe, call, action)
 
     async def restore(
-        self, plan: ResolvedSettings, nbytes: int, load: Callable[[], AnyModel], replace: bool
-    ) -> dict[str, Any]:
-        async def action() -> dict[str, Any]:
-            lease = await self._lease()
+        self, call: Call, settings: ResolvedSettings, nbytes: int, load: Callable[[], AnyModel], replace: bool
+    ) -> Summary:
+        async def action(lease: Lease | None) -> bool:
             if lease and not replace:
                 raise Conflict("exists", "the session exists; add ?replace=true to overwrite it")
-            return await self._install(lease, nbytes, load)
+            return await self._install(call, lease, nbytes, load)
 
-        plan.check_size(self._limits.max_features, self._limits.max_matrix_features)
-        return await self._take_turn(action)
+        settings.check_size(self._limits.max_features, self._limits.max_matrix_features)
+        return (await self._take_turn(self._call_and_describe, call, action))[1]
 
-    async def change(self, changes: Any) -> dict[str, Any]:
-        async def action() -> dict[str, Any]:
-            stored = await self._current()
-            plan = await compute(1000 * stored.model.settings.features, stored.model.settings.changed, changes)
-            self._limits.claim(self.name, reserved_bytes(plan) + stored.model.streams.nbytes)
-            return await self._rewrite(stored, stored.model.change, plan)
+    async def change(self, call: Call, changes: Any, prediction: str | None) -> Summary:
+        async def action(lease: Lease | None) -> bool:
+            stored = await self._loaded(lease)
+            settings = await on_thread(stored.model.settings.changed, changes, prediction)
+            self._limits.claim(self.name, reserved_bytes(settings) + stored.model.streams.nbytes)
+            return await self._rewrite(call, stored, partial(stored.model.change, settings))
 
-        return await self._take_turn(action)
+        return (await self._take_turn(self._call_and_describe, call, action))[1]
 
-    async def reset(self) -> dict[str, Any]:
-        async def action() -> dict[str, Any]:
-            stored = await self._current()
-            return await self._rewrite(stored, stored.model.reset)
+    async def reset(self, call: Call) -> Summary:
+        async def action(lease: Lease | None) -> bool:
+            stored = await self._loaded(lease)
+            return await self._rewrite(call, stored, stored.model.reset)
 
-        return await self._take_turn(action)
+        return (await self._take_turn(self._call_and_describe, call, action))[1]
 
-    async def delete(self) -> None:
-        async def action() -> None:
-            lease = await self._lease()
+    async def delete(self, call: Call) -> None:
+        async def action(lease: Lease | None) -> bool:
             if lease is None:
                 raise self._not_found()
-            await self._store.delete(lease)
+            call.check_waiting()
+            await self._store.delete(lease, call.receipt(self.name, True))
             self._identify(None)
             log.info("deleted session %s", self.name)
+            return True
 
-        await self._take_turn(action)
+        await self._take_turn(self._call, call, action)
+
+    async def _call_and_describe(self, call: Call, action: _Action) -> tuple[bool, Summary]:
+        if (changed := await self._earlier_outcome(call)) is not None:
+            return changed, await self._describe()
+        changed = await self._carry_out(call, action)
+        assert self.stored
+        await self.stored.update_summary(insist=True)  # with no word to the store, whose failure would repeat the call
+        return changed, self.stored.summary
+
+    async def _call(self, call: Call, action: _Action) -> None:
+        if await self._earlier_outcome(call) is None:
+            await self._carry_out(call, action)
+
+    async def _earlier_outcome(self, call: Call) -> bool | None:
+        if call.sender is None:
+            return None
+        return call.earlier_outcome(await self._store.find_receipt(self.name, call.sender))
+
+    async def _carry_out(self, call: Call, action: _Action) -> bool:
+        call.check_waiting()
+        try:
+            changed = await action(await self._lease())
+        except TdserveError as refusal:
+            if refusal.code != abandoned().code:
+                await self._leave_receipt(call, refusal)
+            raise
+        if not changed:
+            await self._leave_receipt(call, False)
+        return changed
+
+    async def _leave_receipt(self, call: Call, outcome: bool | TdserveError) -> None:
+        """Of a call that changed nothing, so that a late copy of it does not either."""
+        try:
+            if receipt := call.receipt(self.name, outcome):
+                await self._store.put_receipt(receipt)
+        except StoreError:
+            if self._store.shared:  # a file's sessions can be joined on a full disk
+                raise
+
+    async def _install(self, call: Call, lease: Lease | None, nbytes: int, build: Callable[[], AnyModel]) -> bool:
+        share = self._limits.share(self.name)
+        self._limits.claim(self.name, max(nbytes, share))
+        try:
+            async with self._node.budget.claim(Stage.WORK, self.name, nbytes if lease else 0):  # beside the old one
+                model = await pass_over(4 * nbytes, build)
+            lease = lease or await self._store.reserve(self.name)
+            call.check_waiting()
+            await self._store_afresh(call, lease, model)
+        except BaseException:
+            self._limits.settle(self.name, share)
+            raise
+        log.info("created session %s, with %d features", self.name, model.settings.features)
+        return True
+
+    async def _rewrite(self, call: Call, stored: Stored, change: Callable[[], None]) -> bool:
+        settings = stored.model.settings
+        async with self._node.budget.claim(Stage.WORK, self.name, settings.state_bytes + settings.workspace_bytes):
+            call.check_waiting()
+            await on_thread(change)
+        await self._store_afresh(call, stored.lease, stored.model)
+        return True
+
+    async def _store_afresh(self, call: Call, lease: Lease, model: AnyModel) -> None:
+        stored = await pass_over(4 * model.nbytes, Stored, self._node, self.name, lease, model)
+        await stored.checkpoint(call.receipt(self.name, True))
+        self._keep(stored)
+
+    # Upkeep.
 
     async def checkpoint(self) -> None:
         async def action() -> None:
@@ -137,131 +285,9 @@ class Session:
 
         await self._take_turn(action)
 
-    async def recheck(self) -> None:
-        """Let go of a session that another node has taken or deleted, without taking it back."""
-
+    async def publish(self) -> None:
         async def action() -> None:
-            lease = await self._store.look(self.name)
-            self._identify(lease)
-            if lease and self.stored and lease.epoch != self.stored.lease.epoch:
-                self._drop()
+            if self.stored:
+                await self.stored.publish()
 
         await self._take_turn(action)
-
-    def _close_inbox(self) -> None:
-        self._inbox = None
-
-    async def _learn(self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None) -> list[Answer]:
-        stored = self.stored or await self._current()
-        if meant_for not in (None, self.id):
-            raise NotFound("not_found", "the session was deleted")
-        sitting = CommitGroup(self.name, stored.model, self._limits)
-        await sitting.run(bodies, decode)
-        if sitting.lessons:
-            steps = stored.progress["steps"]
-            await stored.append(sitting.lessons, sitting.seconds)
-            self._directory.transitions += stored.progress["steps"] - steps
-        else:
-            await self._store.verify(stored.lease)  # a duplicate or a refusal is only right if this copy is
-        return sitting.answers
-
-    async def _take_turn(self, action: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        """Raises only TdserveError, which an action may raise only while memory and store agree."""
-        async with self._turn:
-            for attempt in range(ATTEMPTS):
-                try:
-                    return await action(*arguments)
-                except TdserveError:
-                    raise
-                except BaseException as failure:
-                    self._drop()
-                    if not isinstance(failure, StaleError):
-                        raise as_refusal(failure) from None
-                finally:
-                    if self.stored:
-                        self._limits.settle(self.name, self.stored.model.nbytes)
-                await asyncio.sleep(random.uniform(0, 0.005 * attempt**2))
-        raise Unavailable("unavailable", "another node keeps taking this session; send the request again")
-
-    async def _lease(self) -> Lease | None:
-        """Hold the session, if it exists, without loading it."""
-        if self.stored:
-            await self._store.verify(self.stored.lease)
-            return self.stored.lease
-        lease = await self._store.take(self.name)
-        self._identify(lease)
-        return lease
-
-    async def _loaded(self, lease: Lease | None) -> Stored:
-        if lease is None:
-            raise self._not_found()
-        if self.stored is None:
-            self._limits.claim(self.name, max(lease.memory, self._limits.share(self.name)))
-            self.stored = await Stored.load(self._store, lease)
-            self._directory.held[self.name] = self
-        return self.stored
-
-    async def _current(self) -> Stored:
-        return await self._loaded(await self._lease())
-
-    async def _install(self, lease: Lease | None, nbytes: int, build: Callable[[], AnyModel]) -> dict[str, Any]:
-        share = self._limits.share(self.name)
-        self._limits.claim(self.name, max(nbytes, share))
-        try:
-            model = await compute(4 * nbytes, build)
-            stored = Stored(self._store, lease or await self._store.reserve(self.name), model)
-            await stored.checkpoint()
-        except BaseException:
-            self._limits.settle(self.name, share)
-            raise
-        self._identify(stored.lease)
-        self.stored, self._directory.held[self.name] = stored, self
-        log.info(
-            "created session %s: %s on %d features",
-            self.name,
-            model.settings.config.get("algorithm", "signals"),
-            model.settings.features,
-        )
-        return await self._description(stored)
-
-    async def _rewrite(self, stored: Stored, change: Callable[..., None], *arguments: Any) -> dict[str, Any]:
-        await compute(4 * stored.model.nbytes, change, *arguments)
-        await stored.checkpoint()
-        return await self._description(stored)
-
-    async def _description(self, stored: Stored) -> dict[str, Any]:
-        await stored.count_nonzero()
-        return {"name": self.name, **stored.describe()}
-
-    def _drop(self) -> None:
-        """Let go of the copy in memory. A file's sessions keep their share of memory, since they will be back."""
-        if self._store.durable:
-            self.stored = None
-            self._directory.held.pop(self.name, None)
-        if self._store.shared:
-            self._limits.settle(self.name, 0)
-
-    def _identify(self, lease: Lease | None) -> None:
-        """Note which stored session has this name now. If that is another than before, the old one has ended."""
-        stored_id = lease.id if lease else None
-        if self.id not in (None, stored_id):
-            self.stored = None
-            self._directory.held.pop(self.name, None)
-            self._limits.settle(self.name, 0)
-            for watcher in list(self.watchers):
-                watcher()
-        self.id = stored_id
-
-    def _not_found(self) -> TdserveError:
-        return NotFound("not_found", f"there is no session named {self.name}; create it first")
-
-
-def as_refusal(failure: BaseException) -> BaseException:
-    if isinstance(failure, StoreError):
-        return Unavailable("unavailable", f"the store cannot be used: {failure}")
-    if isinstance(failure, MemoryError):
-        return TdserveError("out_of_memory", "the server has run out of memory; nothing was changed")
-    if isinstance(failure, Exception):
-        log.error("a request failed unexpectedly", exc_info=failure)
-        return TdserveError("internal", "the server failed; its log has the cause")
-    return failure

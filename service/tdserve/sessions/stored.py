@@ -1,102 +1,125 @@
 """A model together with its place in the store: what to write after each change, and when to start afresh."""
 
-import time
 from collections.abc import Sequence
-from typing import Any, Self
+from time import perf_counter, thread_time
 
-import msgspec
-
-from tdserve.learning.model import queries
 from tdserve.learning.model.model import AnyModel
-from tdserve.sessions.workers import compute, on_thread
+from tdserve.sessions.budget import Stage
+from tdserve.sessions.description import Describer
+from tdserve.sessions.node import Node
+from tdserve.sessions.pace import Pace
+from tdserve.sessions.threads import on_thread
+from tdserve.sessions.workers import pass_over
 from tdserve.store import records
 from tdserve.store.database import StoreError
-from tdserve.store.store import Store
-from tdserve.store.tables import Lease
+from tdserve.store.receipts import Receipt
+from tdserve.store.tables import UNCHANGED, Lease, Summary
 from tdserve_client.errors import TdserveError
 
 JOURNAL_BYTES, JOURNAL_CHECKPOINTS = 2**18, 4  # a journal may grow to the larger: these bytes, or so many checkpoints
-JOURNAL_SECONDS = 0.5  # and until replay would take this much longer than writing a checkpoint
-RECORD_SECONDS, WRITE_SECONDS = 15e-6, 3e-9  # what replaying a record and writing a byte are taken to cost
+JOURNAL_SECONDS, JOURNAL_WRITES = 0.5, 10  # and until replay would take so long, and as long as so many checkpoints
+RECORD_SECONDS, WRITE_SECONDS = 15e-6, 4e-9  # what replaying a record and writing a byte are taken to cost
 ROW_BYTES = 32  # that the database adds to a record
-QUICK_COUNT = 4096  # up to so many features, counting the non-zero weights costs less than a shared commit
-
-
-Progress = dict[str, Any]  # a session as of its last commit. Listings read this, and so never wait for a busy session
+SHORT_LOAD = 2**17  # the memory up to which a session without a journal is loaded on the event loop
 
 
 class Stored:
-    """After any method here fails, the model may be ahead of the store and must be dropped."""
+    """After any method here fails, the model may be ahead of the store and must be dropped.
 
-    def __init__(self, store: Store, lease: Lease, model: AnyModel) -> None:
-        self._store, self.lease, self.model = store, lease, model
+    Making one describes the model, which may take long. A reset or a change of settings makes a new one.
+    """
+
+    def __init__(self, node: Node, name: str, lease: Lease, model: AnyModel) -> None:
+        self._store, self._budget, self._name = node.store, node.budget, name
+        self.lease, self.model, self._describer = lease, model, Describer(model)
+        sizes = model.settings.workspace_bytes, model.settings.state_bytes
+        self.learning, self.predicting = Pace(node.budget, name, *sizes), Pace(node.budget, name, *sizes)
+        self.steps = model.steps  # as of the last commit
+        self.summary = self._describer.whole_now()  # as of a recent one
+        self._lags = False  # whether the summary is not all of the last commit
+        self.is_published = True  # whether other nodes' listings show all of it
+        self._state_bytes = model.state_bytes
         self._journal_bytes, self._replay_seconds = 0, 0.0
-        self._nonzero, self._counted_steps, self._counted_at = 0, -1, 0.0
-        self.progress, self.config = self._current_progress(), model.settings.config
 
     @classmethod
-    async def load(cls, store: Store, lease: Lease) -> Self:
-        stored = await store.read(lease)
-        started = time.perf_counter()
-        is_short = len(stored) <= 8 and lease.memory < 2**17
-        try:
-            self = cls(store, lease, records.replay(stored) if is_short else await on_thread(records.replay, stored))
-        except (ValueError, TdserveError) as error:
-            raise StoreError(f"the stored session cannot be replayed ({error}); delete it, or import over it") from None
-        if len(stored) > 1:
-            self._journal_bytes, self._replay_seconds = sum(map(len, stored[1:])), time.perf_counter() - started
-        return self
+    async def load(cls, node: Node, name: str, lease: Lease) -> "Stored":
+        def replay(stored: list[bytearray]) -> Stored:
+            started = thread_time()
+            self = cls(node, name, lease, records.replay(stored))
+            if len(stored) > 1:
+                self._journal_bytes, self._replay_seconds = sum(map(len, stored[1:])), thread_time() - started
+            return self
+
+        async with node.budget.claim(Stage.WORK, name, 2 * lease.memory):  # for its records, and solves in replay
+            stored = await node.store.read(lease)
+            try:
+                is_short = len(stored) == 1 and lease.memory < SHORT_LOAD
+                return replay(stored) if is_short else await on_thread(replay, stored)
+            except (ValueError, TdserveError) as error:
+                detail = f"the stored session cannot be replayed ({error}); delete it, or import over it"
+                raise StoreError(detail) from None
 
     @property
     def has_journal(self) -> bool:
         return self._journal_bytes > 0
 
-    def describe(self) -> dict[str, Any]:
-        return {"config": self.config, **self.progress}
-
-    async def append(self, lessons: Sequence[records.LearnedBatch], seconds: float) -> None:
-        """Store what was just learned, which took so long."""
-        store, model = self._store, self.model
+    async def append(self, learned: Sequence[records.LearnedBatch]) -> None:
+        """Store what was just learned: the batches, or the state that they led to if that is shorter."""
+        store, model, describer = self._store, self.model, self._describer
+        summary = self.summary
+        if store.shared or perf_counter() > describer.glance_due:
+            summary = describer.glance(summary)
         if store.durable:
-            state_bytes, batch_bytes = model.state_bytes, 0
-            for lesson in lessons:
-                batch_bytes += lesson.batch.nbytes
-            self._replay_seconds += RECORD_SECONDS * len(lessons) + (seconds if batch_bytes <= state_bytes else 0)
-            checkpoint_bytes = state_bytes + model.streams.nbytes
-            if (
-                self._journal_bytes > max(JOURNAL_BYTES, JOURNAL_CHECKPOINTS * checkpoint_bytes)
-                or self._replay_seconds > JOURNAL_SECONDS + WRITE_SECONDS * checkpoint_bytes
-            ):
+            batch_bytes = 0
+            for one in learned:
+                batch_bytes += one.batch.nbytes
+            if batch_bytes > self._state_bytes:
+                self._state_bytes = model.state_bytes  # which may have grown
+            keeps_batches = batch_bytes <= self._state_bytes
+            self._lags = True
+            self._replay_seconds += RECORD_SECONDS * len(learned) + keeps_batches * self.learning.seconds
+            self.learning.seconds = 0.0
+            if self._is_checkpoint_due():
                 return await self.checkpoint()
-            record = records.batches(lessons) if batch_bytes <= state_bytes else records.outcome(model, lessons)
+            record = records.batches(learned) if keeps_batches else records.outcome(model, learned)
             self._journal_bytes += len(record) + ROW_BYTES
-            await store.append(self.lease, record, await self._for_listings() if store.shared else None)
-        self.progress = self._current_progress()
+            await store.append(self.lease, record, self._for_other_nodes(summary) if store.shared else UNCHANGED)
+            self.is_published = describer.is_cheap or not store.shared
+        self.steps, self.summary, self._lags = model.steps, summary, True
 
-    async def checkpoint(self) -> None:
-        store, model = self._store, self.model
-        record = await compute(4 * model.nbytes, records.checkpoint, model) if store.durable else b""
-        self._counted_steps, self._counted_at = -1, 0.0
-        config = msgspec.json.encode(model.settings.config)
-        await store.checkpoint(self.lease, record, model.nbytes, config, await self._for_listings())
-        self._journal_bytes, self._replay_seconds = 0, 0.0
-        self.progress, self.config = self._current_progress(), model.settings.config
+    async def checkpoint(self, receipt: Receipt | None = None) -> None:
+        store, model, describer = self._store, self.model, self._describer
+        self._state_bytes, is_whole = model.state_bytes, True
+        if not self._lags:
+            summary = self.summary
+        elif is_whole := describer.is_due:
+            summary = await describer.whole()
+        else:
+            summary = describer.glance(self.summary)
+        size = self._state_bytes + model.streams.nbytes + model.settings.settings_bytes
+        async with self._budget.claim(Stage.WORK, self._name, size):
+            record = await pass_over(size, records.checkpoint, model) if store.durable else b""
+            await store.checkpoint(self.lease, record, model.nbytes, summary, receipt)
+        self._journal_bytes, self._replay_seconds, self.is_published = 0, 0.0, is_whole or not store.shared
+        self.steps, self.summary, self._lags = model.steps, summary, not is_whole
 
-    async def count_nonzero(self) -> None:
-        """Bring `progress.nonzero` up to date. That costs O(k), so it is not done for each message."""
-        await self._count()
-        self.progress = self._current_progress()
+    async def update_summary(self, insist: bool) -> None:
+        """Unless it is insisted on, one that takes long is made only now and then."""
+        if self._lags and (insist or self._describer.is_due):
+            self.summary, self._lags = await self._describer.whole(), False
 
-    async def _count(self) -> None:
-        model = self.model
-        if self._counted_steps != model.steps:
-            self._nonzero = await compute(100 * model.settings.features, model.nonzero)
-            self._counted_steps, self._counted_at = model.steps, time.monotonic()
+    async def publish(self) -> None:
+        await self.update_summary(insist=False)
+        if not self._lags:
+            await self._store.publish(self.lease, self.summary)
+            self.is_published = True
 
-    async def _for_listings(self) -> bytes:
-        if self.model.settings.features <= QUICK_COUNT or time.monotonic() > self._counted_at + 1:
-            await self._count()
-        return msgspec.msgpack.encode(self._current_progress())
+    def _for_other_nodes(self, summary: Summary) -> Summary:
+        return summary if self._describer.is_cheap else Summary(summary.progress)
 
-    def _current_progress(self) -> Progress:
-        return queries.progress(self.model, self._nonzero)
+    def _is_checkpoint_due(self) -> bool:
+        size = self._state_bytes + self.model.streams.nbytes
+        return (
+            self._journal_bytes > max(JOURNAL_BYTES, JOURNAL_CHECKPOINTS * size)
+            or self._replay_seconds > JOURNAL_SECONDS + JOURNAL_WRITES * WRITE_SECONDS * size
+        )

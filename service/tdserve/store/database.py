@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import xxhash
 
-FORMAT = 1
+FORMAT = 2
 
 # Each checkpoint starts a generation of a session's records; the session's is null until its first is whole. Records
 # are cut into pieces, keyed by the session's id, the generation's parity and a position. So a generation overwrites
@@ -15,10 +15,13 @@ FORMAT = 1
 SCHEMA = (
     """CREATE TABLE tdserve_sessions (
         id {serial}, name {name} NOT NULL UNIQUE, epoch BIGINT NOT NULL, generation BIGINT,
-        memory BIGINT NOT NULL DEFAULT 0, progress {blob}, config {blob})""",
+        memory BIGINT NOT NULL DEFAULT 0, progress {blob}, config {blob}, predictions {blob}, brief_config {blob})""",
     """CREATE TABLE tdserve_pieces (
         key {key} PRIMARY KEY, generation BIGINT NOT NULL, more INTEGER NOT NULL, checksum BIGINT NOT NULL,
         data {blob} NOT NULL)""",
+    """CREATE TABLE tdserve_receipts (
+        name {name}, sender {name}, number BIGINT NOT NULL, digest BIGINT NOT NULL, outcome {blob} NOT NULL,
+        made BIGINT NOT NULL, PRIMARY KEY (name, sender))""",
 )
 
 
@@ -68,5 +71,5 @@ def checksum(key: int, generation: int, more: int, data: bytes | memoryview) -> 
 
 
 def check_format(found: int, where: str) -> None:
-    if found != FORMAT:
-        raise UnusableStoreError(f"{where} has format {found}, and this tdserve reads format {FORMAT}: upgrade it")
+    if not 1 <= found <= FORMAT:
+        raise UnusableStoreError(f"{where} has format {found}, and this tdserve reads up to {FORMAT}: upgrade it")

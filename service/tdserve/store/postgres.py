@@ -7,6 +7,7 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from tdserve.formats.migrations import format1_tables
 from tdserve.store.database import FORMAT, SCHEMA, Cursor, Database, UnusableStoreError, check_format
 
 _TYPES = {
@@ -38,7 +39,7 @@ class Postgres(Database):
             self._connection = self._connect()
             with self.transaction():
                 self._set_up()
-        except psycopg.Error as error:
+        except (psycopg.Error, ValueError) as error:
             raise UnusableStoreError(f"cannot use the PostgreSQL store: {str(error).splitlines()[0]}") from None
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
@@ -82,6 +83,9 @@ class Postgres(Database):
         self.execute("CREATE TABLE IF NOT EXISTS tdserve_format (version INTEGER NOT NULL)")
         for (version,) in self.execute("SELECT version FROM tdserve_format"):
             check_format(version, "the PostgreSQL store")
+            if version < FORMAT:
+                format1_tables.upgrade(self.execute, _TYPES)
+                self.execute("UPDATE tdserve_format SET version = ?", (FORMAT,))
             return
         for statement in SCHEMA:
             self.execute(statement.format(**_TYPES))

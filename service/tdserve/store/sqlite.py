@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from tdserve.formats.migrations import format1_tables
 from tdserve.store.database import FORMAT, SCHEMA, Cursor, Database, UnusableStoreError, check_format, checksum
 
 APPLICATION_ID = int.from_bytes(b"tdsv")
@@ -27,7 +28,7 @@ class Sqlite(Database):
         if sqlite3.sqlite_version_info < OLDEST:
             raise UnusableStoreError(f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.24")
         try:
-            is_new = path is None or _inspect(path)
+            found = _inspect(path) if path else None
             self._connection = sqlite3.connect(
                 path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
             )
@@ -43,11 +44,14 @@ class Sqlite(Database):
             ):
                 self.execute(f"PRAGMA {pragma}")
             with self.transaction():  # which takes the lock for good
-                if is_new:
+                if found is None:
                     self._create()
+                elif found < FORMAT:
+                    format1_tables.upgrade(self.execute, _TYPES)
+                    self.execute(f"PRAGMA user_version = {FORMAT}")
             if path:
                 self._log = os.open(f"{path.resolve()}-wal", os.O_RDWR)  # the lock is on the other file
-        except sqlite3.Error as error:
+        except (sqlite3.Error, ValueError) as error:
             raise UnusableStoreError(_refusal(path, error)) from None
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Cursor:
@@ -85,10 +89,10 @@ def _flush(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-def _inspect(path: Path) -> bool:
-    """Refuse a file that is not a whole store of this format, without writing to it. Say whether it is empty."""
+def _inspect(path: Path) -> int | None:
+    """The store's format, or None if it is empty. A file that is no whole store is refused, and not written to."""
     if not path.exists():
-        return True
+        return None
     # Opened for writing, a file would take in its log on closing. With no log, `immutable` keeps one from being made.
     mode = "mode=ro" if Path(f"{path.resolve()}-wal").exists() else "immutable=1"
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", timeout=0, uri=True)) as connection:
@@ -96,7 +100,7 @@ def _inspect(path: Path) -> bool:
             connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
         )
         if not application and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            return True
+            return None
         if application != APPLICATION_ID:
             raise UnusableStoreError(f"{path} is some other program's database; choose another --store")
         check_format(version, str(path))
@@ -108,10 +112,10 @@ def _inspect(path: Path) -> bool:
             whole = False
         if not whole:
             raise sqlite3.DatabaseError("its contents fail their checks")
-    return False
+    return int(version)
 
 
-def _refusal(path: Path | None, error: sqlite3.Error) -> str:
+def _refusal(path: Path | None, error: Exception) -> str:
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith("SQLITE_BUSY"):
         return f"{path} is in use by another server; stop that one, or choose another --store"

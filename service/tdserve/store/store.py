@@ -9,15 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tdserve.store import tables
+from tdserve.store import receipts, tables
 from tdserve.store.database import Database, StoreError, UnusableStoreError
+from tdserve.store.receipts import Receipt
 from tdserve.store.sqlite import Sqlite
-from tdserve.store.tables import Lease, StaleError, Write
+from tdserve.store.tables import UNCHANGED, Lease, StaleError, Summary, Write
 
 T = TypeVar("T")
 log = logging.getLogger("tdserve")
 
 PIECE_BYTES = 2**20  # a longer record takes several transactions, so that other sessions' commits fit between
+SHARED_PIECES = 4  # long writes that one transaction takes, beside all the short ones
 QUICK_BYTES = 2**19  # up to here, a quick database is used right on the event loop
 KEPT_MEMORY = 2**21  # a larger session's old generation is deleted, and does not wait to be overwritten
 SYNC_SECONDS = 0.5
@@ -60,14 +62,41 @@ class Store:
         return await self._call(0, tables.reserve, name)
 
     async def read(self, lease: Lease) -> list[bytearray]:
-        return await self._call(lease.memory, tables.read, lease)
+        """The session's whole records, the checkpoint first. The lease moves to where the next one goes."""
+        records, record, position, is_damaged = [], bytearray(), 0, False
+        while not is_damaged and (pieces := await self._call(lease.memory, tables.read_pieces, lease, position)):
+            is_damaged = None in pieces
+            for more, data in filter(None, pieces):
+                record += data
+                position += 1
+                if not more:
+                    records.append(record)
+                    record, lease.position = bytearray(), position
+        await self.verify(lease)  # another node's checkpoint may have replaced the pieces meanwhile
+        if is_damaged or not records:
+            raise StoreError("the stored session is damaged; delete it, or import a snapshot over it")
+        return records
 
     async def verify(self, lease: Lease) -> None:
         if self.shared:
             await self._call(0, tables.verify, lease)
 
-    async def page(self, after: str, limit: int) -> list[tuple[str, bytes, bytes]]:
-        return await self._call(100 * limit, tables.page, after, limit)
+    async def page(self, after: str, limit: int, brief: bool) -> list[tuple[str, Summary]]:
+        return await self._call(100 * limit, tables.page, after, limit, brief)
+
+    async def page_bytes(self, after: str, limit: int, brief: bool) -> int:
+        return await self._call(100 * limit, tables.page_bytes, after, limit, brief)
+
+    async def find_receipt(self, name: str, sender: str) -> Receipt | None:
+        return await self._call(0, receipts.find, name, sender)
+
+    async def put_receipt(self, receipt: Receipt) -> None:
+        """For a call that changed nothing. One that did has its receipt in the same commit as its change."""
+        if not await self._call(0, receipts.put_alone, receipt):
+            raise StaleError
+
+    async def prune_receipts(self) -> None:
+        await self._call(QUICK_BYTES + 1, receipts.prune)
 
     async def clear_unborn(self) -> None:
         """Only where no other node may be in the middle of creating one."""
@@ -77,10 +106,10 @@ class Store:
     async def census(self) -> dict[str, Lease]:
         return await self._call(QUICK_BYTES + 1, tables.census)
 
-    async def append(self, lease: Lease, record: bytes, progress: bytes | None) -> None:
+    async def append(self, lease: Lease, record: bytes, summary: Summary = UNCHANGED) -> None:
         assert lease.generation is not None
         if not (lease.tidy and self._is_quick(len(record))):
-            return await self._write(lease, lease.generation, lease.position, record, Write(lease, [], 0, progress))
+            return await self._write(lease, lease.generation, lease.position, record, Write(lease, [], 0, summary))
         try:  # the usual case on a file: one statement, with no lease to check and no company to wait for
             self._unsynced = True
             self._database.execute(*tables.put_piece(lease, lease.generation, lease.position, 0, record))
@@ -88,19 +117,25 @@ class Store:
             raise self._failure(error) from None
         lease.position += 1
 
-    async def checkpoint(self, lease: Lease, record: bytes, memory: int, config: bytes, progress: bytes) -> None:
+    async def checkpoint(
+        self, lease: Lease, record: bytes, memory: int, summary: Summary, receipt: Receipt | None
+    ) -> None:
         """Start a generation with this record. A small session's last one stays, to be overwritten by the next."""
         generation = (lease.generation or 0) + 1
         kept = lease.position if lease.memory <= KEPT_MEMORY else 0
         switch = [
-            tables.switch_to(lease, generation, memory, config, progress),
+            tables.switch_to(lease, generation, memory, summary),
             tables.clear_from(lease, generation - 1, kept),
         ]
-        await self._write(lease, generation, 0, record, Write(lease, switch, lease.memory))
+        await self._write(lease, generation, 0, record, Write(lease, switch, lease.memory, receipt=receipt))
         lease.generation, lease.memory = generation, memory
 
-    async def delete(self, lease: Lease) -> None:
-        await self._commit(Write(lease, tables.delete_session(lease), lease.memory))
+    async def publish(self, lease: Lease, summary: Summary) -> None:
+        """Bring other nodes' listings up to date."""
+        await self._commit(Write(lease, [], 0, summary))
+
+    async def delete(self, lease: Lease, receipt: Receipt | None) -> None:
+        await self._commit(Write(lease, tables.delete_session(lease), lease.memory, receipt=receipt))
 
     async def keep_synced(self) -> None:
         """Run for as long as the server does."""
@@ -148,7 +183,8 @@ class Store:
     async def _commit(self, write: Write) -> None:
         """Writes that must wait for the store's thread share one transaction."""
         if self._is_quick(write.size):
-            await self._call(write.size, tables.commit, [write])
+            if await self._call(write.size, tables.commit, [write]):
+                raise StaleError
             return
         done = asyncio.get_running_loop().create_future()
         self._waiting.append((write, done))
@@ -157,7 +193,9 @@ class Store:
 
     async def _commit_waiting(self) -> None:
         while self._waiting:
-            group, self._waiting = self._waiting, []
+            long = [entry for entry in self._waiting if entry[0].size > QUICK_BYTES]
+            group = [entry for entry in self._waiting if entry[0].size <= QUICK_BYTES] + long[:SHARED_PIECES]
+            self._waiting = long[SHARED_PIECES:]
             writes = [write for write, _ in group]
             failures: dict[int, Exception]
             try:

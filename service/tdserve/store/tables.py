@@ -7,11 +7,15 @@ and made anew is not mistaken for its earlier self.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from tdserve.store.database import Database, StoreError, checksum
+from tdserve.store import receipts
+from tdserve.store.database import Database, checksum
+from tdserve.store.receipts import Receipt
 
 POSITIONS = 2**31  # keys to a generation
+READ_PIECES, READ_BYTES = 4096, 2**22  # at most, in one call, so that other sessions' commits fit between
 Statement = tuple[str, Sequence[Any]]
 
 
@@ -34,6 +38,18 @@ class Lease:
         return (2 * self.id + generation % 2) * POSITIONS + position
 
 
+class Summary(NamedTuple):
+    """What listings show of a session, in JSON. A part that is None stays as it is stored."""
+
+    progress: bytes | None = None
+    predictions: bytes | None = None
+    config: bytes | None = None
+    brief_config: bytes | None = None
+
+
+UNCHANGED = Summary()
+
+
 @dataclass(slots=True)
 class Write:
     """Statements that stand or fall together."""
@@ -41,7 +57,8 @@ class Write:
     lease: Lease
     statements: list[Statement]
     size: int  # about how many bytes they move
-    progress: bytes | None = None  # for other nodes' listings
+    summary: Summary = UNCHANGED
+    receipt: Receipt | None = None
 
 
 _PUT_PIECE = """INSERT INTO tdserve_pieces VALUES (?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE
@@ -59,9 +76,10 @@ def clear_from(lease: Lease, generation: int, position: int = 0) -> Statement:
     return "DELETE FROM tdserve_pieces WHERE key >= ? AND key < ?", (start + position, start + POSITIONS)
 
 
-def switch_to(lease: Lease, generation: int, memory: int, config: bytes, progress: bytes) -> Statement:
-    sql = "UPDATE tdserve_sessions SET generation = ?, memory = ?, config = ?, progress = ? WHERE id = ?"
-    return sql, (generation, memory, config, progress, lease.id)
+def switch_to(lease: Lease, generation: int, memory: int, summary: Summary) -> Statement:
+    sql = """UPDATE tdserve_sessions SET generation = ?, memory = ?, progress = ?, predictions = ?, config = ?,
+        brief_config = ? WHERE id = ?"""
+    return sql, (generation, memory, *summary, lease.id)
 
 
 def delete_session(lease: Lease) -> list[Statement]:
@@ -69,11 +87,12 @@ def delete_session(lease: Lease) -> list[Statement]:
 
 
 def commit(database: Database, writes: list[Write]) -> list[Write]:
-    """Apply the writes in one transaction, and return those that were left out because their lease is stale."""
+    """Apply the writes in one transaction, and return those that were left out because another node came first."""
     stale = []
     with database.transaction():
         for write in sorted(writes, key=lambda write: write.lease.id):  # one order of locks, so no deadlock
-            if database.shared and not _fence(database, write):
+            is_current = not database.shared or _fence(database, write)
+            if not is_current or (write.receipt and not receipts.put(database, write.receipt)):
                 stale.append(write)
                 continue
             for statement in write.statements:
@@ -83,8 +102,9 @@ def commit(database: Database, writes: list[Write]) -> list[Write]:
 
 def _fence(database: Database, write: Write) -> bool:
     """Lock the session's row until the commit, if it is still this node's."""
-    sql = "UPDATE tdserve_sessions SET progress = COALESCE(?, progress) WHERE id = ? AND epoch = ?"
-    return database.execute(sql, (write.progress, write.lease.id, write.lease.epoch)).rowcount > 0
+    sql = """UPDATE tdserve_sessions SET progress = COALESCE(?, progress), predictions = COALESCE(?, predictions)
+        WHERE id = ? AND epoch = ?"""
+    return database.execute(sql, (*write.summary[:2], write.lease.id, write.lease.epoch)).rowcount > 0
 
 
 def look(database: Database, name: str) -> Lease | None:
@@ -123,31 +143,39 @@ def verify(database: Database, lease: Lease) -> None:
         raise StaleError
 
 
-def read(database: Database, lease: Lease) -> list[bytearray]:
-    """The session's whole records, the checkpoint first. The lease moves to where the next one goes."""
+def read_pieces(database: Database, lease: Lease, position: int) -> list[tuple[bool, bytes] | None]:
+    """The next few pieces: whether each one's record goes on, and its data. None stands for a damaged one."""
     assert lease.generation is not None
-    start = lease.key(lease.generation)
-    sql = """SELECT key, more, checksum, data FROM tdserve_pieces WHERE key >= ? AND key < ? AND generation = ?
-        ORDER BY key"""
-    pieces = database.execute(sql, (start, start + POSITIONS, lease.generation))
-    records, record, whole = [], bytearray(), True
-    for position, (key, more, stored, data) in enumerate(pieces):
-        whole &= key == start + position and stored == checksum(key, lease.generation, more, data)
-        record += data
-        if not more:
-            records.append(record)
-            record, lease.position = bytearray(), position + 1
-    if not (whole and records):
-        verify(database, lease)  # another node's checkpoint may have replaced these pieces
-        raise StoreError("the stored session is damaged; delete it, or import a snapshot over it")
-    return records
+    start, end = lease.key(lease.generation, position), lease.key(lease.generation) + POSITIONS
+    where = "FROM tdserve_pieces WHERE key >= ? AND key < ? AND generation = ? ORDER BY key"
+    sizes = database.execute(f"SELECT LENGTH(data) {where} LIMIT {READ_PIECES}", (start, end, lease.generation))
+    count = sum(total <= READ_BYTES for total in accumulate(size for (size,) in sizes))
+    rows = database.execute(
+        f"SELECT key, more, checksum, data {where} LIMIT ?", (start, end, lease.generation, count or 1)
+    )
+    return [
+        (more, data) if key == start + offset and stored == checksum(key, lease.generation, more, data) else None
+        for offset, (key, more, stored, data) in enumerate(rows)
+    ]
 
 
-def page(database: Database, after: str, limit: int) -> list[tuple[str, bytes, bytes]]:
-    """Names in order, each with the config and progress of its last checkpoint; on a shared database, last commit."""
-    sql = """SELECT name, config, progress FROM tdserve_sessions WHERE name > ? AND generation IS NOT NULL
+def _page(brief: bool) -> str:
+    shown = "NULL AS predictions, NULL AS config, brief_config" if brief else "predictions, config, brief_config"
+    return f"""SELECT name, progress, {shown} FROM tdserve_sessions WHERE name > ? AND generation IS NOT NULL
         ORDER BY name LIMIT ?"""
-    return list(database.execute(sql, (after, limit)))
+
+
+def page(database: Database, after: str, limit: int, brief: bool) -> list[tuple[str, Summary]]:
+    """Names in order, each as of its last checkpoint; on a shared database, its last commit."""
+    return [(name, Summary(*parts)) for name, *parts in database.execute(_page(brief), (after, limit))]
+
+
+def page_bytes(database: Database, after: str, limit: int, brief: bool) -> int:
+    size = "LENGTH(brief_config)" if brief else "COALESCE(LENGTH(predictions), 0) + LENGTH(config)"
+    ((total,),) = database.execute(
+        f"SELECT SUM(LENGTH(progress) + {size}) FROM ({_page(brief)}) AS page", (after, limit)
+    )
+    return int(total or 0)
 
 
 def clear_unborn(database: Database) -> None:
