@@ -21,6 +21,7 @@ class Reply(msgspec.Struct, omit_defaults=True, gc=False):
     td_error: Any = None
     duplicate: bool = False
     values: Any = None
+    stderr: Any = None
 
 
 @dataclass(frozen=True, eq=False)
