@@ -7,6 +7,7 @@ from tdserve.learning.diagnostics.places import (
     EPISODES,
     ERROR_SQUARE,
     OFF_POLICY,
+    PROJECTED_ERROR,
     RETURN_VARIANCE,
     SCORED,
     START_VALUE,
@@ -16,6 +17,7 @@ from tdserve.learning.diagnostics.places import (
 from tdserve.learning.kernels.jit import INT, OUT_VECTOR, VECTOR, Floats, inlined, kernel
 
 POINTS, FIRST_STRIDE = 128, 16  # the history's length, and the transitions to a point until it is full
+FIRST_PROJECTED = 512  # steps: by then, the first weights that were remembered have met 256 new rows
 COMMON_BREAKS = 0.1  # past this share of recent transitions, too little of each return is seen to score it
 
 
@@ -35,6 +37,7 @@ def _write(stats: Floats, steps: int, curves: Floats) -> None:
     curves[1] = math.sqrt(max(stats[ERROR_SQUARE], 0.0)) if scored else math.nan
     curves[2] = math.sqrt(max(stats[RETURN_VARIANCE], 0.0)) if scored else math.nan
     curves[3] = stats[START_VALUE] if stats[EPISODES] else math.nan
+    curves[4] = stats[PROJECTED_ERROR] if stats[OFF_POLICY] and steps >= FIRST_PROJECTED else math.nan
 
 
 @kernel(VECTOR, INT, OUT_VECTOR)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tdserve.learning.diagnostics import curves
+from tdserve.learning.diagnostics import curves, foresight
 from tdserve.learning.diagnostics import places as at
 from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.model.arrays import State
@@ -18,9 +18,12 @@ def statuses(state: State, steps: int) -> list[str]:
     stats = state["stats"]
     if steps == 0:
         return ["new"] * len(stats)
+    settled = stats[:, at.SETTLED] != 0
+    if settled.any():
+        settled &= ~foresight.are_foretold(stats, state["tests"])
     return [
-        "diverged" if impossible > 0.5 else "converged" if settled else "learning"
-        for impossible, settled in zip(stats[:, at.IMPOSSIBLE].tolist(), stats[:, at.SETTLED].tolist(), strict=True)
+        "diverged" if impossible > 0.5 else "converged" if is_settled else "learning"
+        for impossible, is_settled in zip(stats[:, at.IMPOSSIBLE].tolist(), settled.tolist(), strict=True)
     ]
 
 

@@ -8,7 +8,8 @@ What a truncation or a break cuts off is filled in with the prediction for the n
 from tdserve.learning.diagnostics.places import (
     ERROR_SQUARE,
     FILLING,
-    NEXT_VALUE,
+    LAST_GAMMA,
+    AHEAD,
     RETURN_MEAN,
     RETURN_VARIANCE,
     SCORED,
@@ -65,7 +66,7 @@ def follow(stats: Floats, stream: Floats, value: float, reward: float, gamma: fl
     filling[EC] -= value
     filling[EE] += value * value
     _advance(filling, reward, gamma)
-    stream[NEXT_VALUE] = ahead / gamma if gamma > 1e-50 else 0.0
+    stream[AHEAD], stream[LAST_GAMMA] = ahead, gamma
     stream[WAITED_RETURN] += stream[WAITED_DISCOUNT] * reward
     stream[WAITED_DISCOUNT] *= gamma
     if stream[WAITED_DISCOUNT] < NEGLIGIBLE:
@@ -79,10 +80,15 @@ def follow(stats: Floats, stream: Floats, value: float, reward: float, gamma: fl
 def cut(stats: Floats, stream: Floats) -> None:
     """Score every prediction that still waits: its episode is over."""
     _score_waiting(stats, stream)
-    _score(stats, stream[FILLING : FILLING + 8], stream[NEXT_VALUE])
+    _score(stats, stream[FILLING : FILLING + 8], _next_value(stream))
+
+
+@inlined
+def _next_value(stream: Floats) -> float:
+    return float(stream[AHEAD] / stream[LAST_GAMMA]) if stream[LAST_GAMMA] > 1e-50 else 0.0
 
 
 @inlined
 def _score_waiting(stats: Floats, stream: Floats) -> None:
-    _score(stats, stream[WAITING : WAITING + 8], stream[WAITED_RETURN] + stream[WAITED_DISCOUNT] * stream[NEXT_VALUE])
+    _score(stats, stream[WAITING : WAITING + 8], stream[WAITED_RETURN] + stream[WAITED_DISCOUNT] * _next_value(stream))
     stream[WAITED_RETURN] = stream[WAITED_DISCOUNT] = 0.0
