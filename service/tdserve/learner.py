@@ -6,16 +6,20 @@ import threading
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 
 from tdserve.formats import snapshot
 from tdserve.learning import kinds
 from tdserve.learning.model import queries
 from tdserve.learning.model.model import AnyModel
 from tdserve.learning.model.streams import DEFAULT_STREAM, check_stream_name
+from tdserve.learning.values.single_steps import SingleSteps
 from tdserve_client import inputs
 from tdserve_client.batch import Batch, Floats
 from tdserve_client.files import whole_file
 from tdserve_client.results import Reply, Weights
+
+FLOAT64 = np.dtype(np.float64)
 
 
 class Learner:
@@ -37,8 +41,28 @@ class Learner:
         stream: str = DEFAULT_STREAM,
     ) -> Reply:  # fmt: skip
         """Learn from one transition."""
-        batch = inputs.transition(self._spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
-        return self._learn(batch, stream)
+        spec = self._spec
+        if stream is not DEFAULT_STREAM:
+            check_stream_name(stream)
+        if (  # there is nothing to convert
+            type(phi) is type(phi_next) is np.ndarray and phi.shape == phi_next.shape == self._single_shape
+            and phi.dtype is phi_next.dtype is FLOAT64 and gamma is obs is obs_next is None
+            and isinstance(reward, float) and isinstance(rho, float) and type(terminated) is type(truncated) is bool
+        ):  # fmt: skip
+            rows, outcome = (phi, phi_next), (reward, rho, spec.gamma, terminated, truncated)
+        else:
+            batch = inputs.transition(spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
+            if batch.phi.is_sparse or not self._single_shape:
+                return self._learn(batch, stream)
+            rows, outcome = (batch.phi.values, batch.phi_next.values), batch.outcomes[0].tolist()
+        with self._lock:
+            self._single_steps = self._single_steps or SingleSteps(self._model)
+            reply = self._single_steps.learn(rows[0], rows[1], outcome, stream)
+        if reply is None:  # which words the refusal
+            reply = self._learn(
+                inputs.transition(spec, phi, reward, phi_next, rho, terminated, truncated, gamma), stream
+            )
+        return reply
 
     def learn_many(
         self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = None, terminated: Any = None,
@@ -83,7 +107,7 @@ class Learner:
         rows, several = inputs.rows(self._spec, phi, obs)
         name = self._spec.row_field + ("[{row}]" if several else "")
         with self._lock:
-            values, errors = queries.predict(self._model, rows, several, name, fresh, stderr)
+            values, errors = queries.predict(self._settled(), rows, several, name, fresh, stderr)
         return (values, errors) if stderr else values
 
     def weights(
@@ -94,31 +118,32 @@ class Learner:
         With `order="effect"` the largest always come first, by the weight's size times its feature's spread.
         """
         with self._lock:
-            return queries.weights(self._model, top, min_abs, prediction, order)
+            return queries.weights(self._settled(), top, min_abs, prediction, order)
 
     def state(self, prediction: str | None = None) -> dict[str, Any]:
         """`steps`, `theta` and the algorithm's own arrays."""
         with self._lock:
-            return queries.state(self._model, prediction)
+            return queries.state(self._settled(), prediction)
 
     def describe(self) -> dict[str, Any]:
         """`config`, `steps`, `episodes`, `nonzero`, `status`, `diagnostics` and any `predictions`."""
         with self._lock:
-            return {"config": self.config, **queries.progress(self._model, self._model.nonzero())}
+            return {"config": self.config, **queries.progress(self._settled(), self._settled().nonzero())}
 
     def history(self, prediction: str | None = None) -> dict[str, Any]:
         """The learning curve, as `points`."""
         with self._lock:
-            return queries.history(self._model, prediction)
+            return queries.history(self._settled(), prediction)
 
     @property
     def steps(self) -> int:
-        return self._model.steps
+        with self._lock:
+            return self._settled().steps
 
     @property
     def status(self) -> str:
         with self._lock:
-            return queries.status(self._model)
+            return queries.status(self._settled())
 
     @property
     def config(self) -> dict[str, Any]:
@@ -128,17 +153,17 @@ class Learner:
     def update(self, *, prediction: str | None = None, **changes: Any) -> None:
         """Change `alpha`, `beta` or `eta` from the next transition on, for one prediction or for all."""
         with self._lock:
-            self._model.change(self._model.settings.changed(changes, prediction))
+            self._settled().change(self._model.settings.changed(changes, prediction))
 
     def reset(self) -> None:
         """Forget what was learned."""
         with self._lock:
-            self._model.reset()
+            self._settled().reset()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, which `tdserve import` takes too. A file already there is replaced only by a whole one."""
         with self._lock, whole_file(path) as file:
-            snapshot.write(self._model, file)
+            snapshot.write(self._settled(), file)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -153,7 +178,7 @@ class Learner:
     def __getstate__(self) -> bytes:
         """Pickling and copying go by way of a snapshot."""
         with self._lock, io.BytesIO() as file:
-            snapshot.write(self._model, file, with_theta=False)
+            snapshot.write(self._settled(), file, with_theta=False)
             return file.getvalue()
 
     def __setstate__(self, state: bytes) -> None:
@@ -162,12 +187,20 @@ class Learner:
     def _adopt(self, model: AnyModel) -> None:
         self._model, self._spec = model, model.settings.spec
         self._lock = threading.Lock()  # kernels run without the GIL
+        self._single_shape = (model.settings.features,) if SingleSteps.suits(model) else None
+        self._single_steps: SingleSteps | None = None
+
+    def _settled(self) -> AnyModel:
+        """The model, for whoever holds the lock."""
+        if self._single_steps:
+            self._single_steps.settle()
+        return self._model
 
     def _learn(self, batch: Batch, stream: str, each: bool = False) -> Reply:
         if stream is not DEFAULT_STREAM:
             check_stream_name(stream)
         with self._lock:
-            model = self._model
+            model = self._settled()
             before = model.steps
             learned = model.learn(batch, stream, (), each)
             return queries.reply(model, model.steps - before, model.steps, learned.predictions, each)

@@ -90,6 +90,9 @@ def test_whatever_a_server_exports_it_can_import():
         assert session.get("state")["theta"] == theta0
 
 
+STATS = "diagnostics0.stats"
+
+
 def with_header(change):
     def spoil(arrays):
         header = json.loads(arrays["header"].tobytes())
@@ -99,7 +102,11 @@ def with_header(change):
 
 
 def with_settings(**changes):
-    return with_header(lambda header: {"settings": header["settings"] | changes})
+    def change(header):
+        header["resolved"]["variants"][0]["settings"] |= {name: v for name, v in changes.items() if name != "features"}
+        return {"created": header["created"] | changes}
+
+    return with_header(change)
 
 
 def with_array(name, change):
@@ -120,20 +127,23 @@ SPOILED = {
     "empty": lambda _: b"",
     "text": lambda _: b"not a zip file",
     "cut short": lambda arrays: pack(arrays)[:-200],
-    "changed bytes": lambda arrays: pack(arrays).replace(arrays["table"].tobytes(), (2 * arrays["table"]).tobytes()),
+    "changed bytes": lambda arrays: pack(arrays).replace(arrays[STATS].tobytes(), (2 * arrays[STATS]).tobytes()),
     "someone else's": lambda _: pack({"weights": np.ones(3)}),
-    "a missing array": lambda arrays: pack({name: array for name, array in arrays.items() if name != "table"}),
+    "a missing array": lambda arrays: pack({name: array for name, array in arrays.items() if name != STATS}),
     "a newer format": with_array("format", lambda version: version + 1),
-    "a pickle": with_array("table", lambda table: table.astype(object)),
-    "a shorter array": with_array("table", lambda table: table[:-1]),
-    "another type": with_array("table", lambda table: table.astype(np.float32)),
-    "NaN": with_array("table", lambda table: table * np.nan),
-    "an infinite trace": with_array("trace_values", lambda values: values + np.inf),
-    "an index too high": with_array("trace_indices", lambda indices: indices + 1),
-    "a negative index": with_array("trace_indices", lambda indices: indices - 1),
-    "a huge array claimed": claiming_a_terabyte("table"),
+    "a pickle": with_array(STATS, lambda table: table.astype(object)),
+    "a shorter array": with_array(STATS, lambda table: table[:, :-1]),
+    "another type": with_array(STATS, lambda table: table.astype(np.float32)),
+    "NaN": with_array(STATS, lambda table: table * np.nan),
+    "an infinite trace": with_array("streams.learner0.trace_values", lambda values: values + np.inf),
+    "an index too high": with_array("streams.learner0.trace_indices", lambda indices: indices + 1),
+    "a negative index": with_array("streams.learner0.trace_indices", lambda indices: indices - 1),
+    "a huge array claimed": claiming_a_terabyte(STATS),
     "a huge header claimed": claiming_a_terabyte("header"),
     "no JSON": with_array("header", lambda header: header[:-1]),
+    "a history that a kernel would overrun": with_header(lambda _: {"steps": 5000}),
+    "a negative length": with_array("streams.lengths", lambda lengths: lengths - 1),
+    "a prediction twice": with_header(lambda h: {"resolved": {"variants": h["resolved"]["variants"] * 2}}),
     "negative steps": with_header(lambda _: {"steps": -1}),
     "too many steps": with_header(lambda _: {"steps": 2**63}),
     "a stream twice": with_header(lambda header: {"streams": header["streams"] * 2}),

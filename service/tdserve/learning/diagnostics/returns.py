@@ -6,10 +6,10 @@ What a truncation or a break cuts off is filled in with the prediction for the n
 """
 
 from tdserve.learning.diagnostics.places import (
+    AHEAD,
     ERROR_SQUARE,
     FILLING,
     LAST_GAMMA,
-    AHEAD,
     RETURN_MEAN,
     RETURN_VARIANCE,
     SCORED,

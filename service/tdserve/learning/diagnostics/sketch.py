@@ -20,8 +20,8 @@ def shape(features: int) -> tuple[int, int]:
 
 
 @inlined
-def take_in(sketch: Floats, rows: Rows, row: int, features: int) -> None:
-    """Make this row's sketch the current one, and add it to the sum."""
+def take_in(sketch: Floats, rows: Rows, row: int, features: int, weight: float) -> None:
+    """Make this row's sketch the current one, and add it to the sum so many times."""
     width = sketch.shape[1]
     x = sketch[2 * width]
     fill(x, 0.0)
@@ -31,8 +31,8 @@ def take_in(sketch: Floats, rows: Rows, row: int, features: int) -> None:
     else:
         for start in range(0, features, WIDTH):
             add_scaled(x[: features - start], 1.0, rows.values[row * features + start :])
-    for i in range(width):
-        factor = x[i]
+    for i in range(width if weight else 0):
+        factor = weight * x[i]
         if factor != 0.0:
             for j in range(width):
                 sketch[i, j] += factor * x[j]

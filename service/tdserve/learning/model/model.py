@@ -57,24 +57,46 @@ class Model(ABC, Generic[SettingsType]):
 
     def learn(self, batch: Batch, stream: str, digests: Sequence[int] = (), each: bool = False) -> Learned:
         """`digests` identify the numbered messages that made up the batch."""
-        known, rollback = self.streams.get(stream), self._rollback
-        state = known.state if known else zeros(self.settings.stream_arrays)
+        state = self.stream_state(stream)
         self._check(batch, state)
-        if rollback.is_due:
-            rollback.renew(self.states, self.steps)
-        rollback.keep_stream(state)
-        self.is_new, learned_before, started = False, len(rollback.since), perf_counter()
+        mark, started = self.begin(state), perf_counter()
         try:
             learned = self._apply(batch, state, each)
-            rollback.record(batch, state, perf_counter() - started)
-            self.streams.advance(stream, state, digests)
+            self.finish(batch, stream, state, perf_counter() - started, digests)
         except BaseException as failure:  # an interrupt too
-            self._roll_back(learned_before)
+            self.roll_back(mark)
             if not isinstance(failure, NotFiniteError):
                 raise
             self._explain(batch)
             raise diverged() from None
         return learned
+
+    def stream_state(self, name: str) -> State:
+        known = self.streams.get(name)
+        return known.state if known else zeros(self.settings.stream_arrays)
+
+    def begin(self, stream: State) -> int:
+        """Call before changing the state or this stream's. Until `finish`, `roll_back` can undo that, by this mark."""
+        rollback = self._rollback
+        if rollback.is_due:
+            rollback.renew(self.states, self.steps)
+        rollback.keep_stream(stream)
+        self.is_new = False
+        return len(rollback.since)
+
+    def finish(self, batch: Batch, name: str, stream: State, seconds: float, digests: Sequence[int] = ()) -> None:
+        self._rollback.record(batch, stream, seconds)
+        self.streams.advance(name, stream, digests)
+
+    def roll_back(self, mark: int) -> None:
+        rollback = self._rollback
+        while True:
+            with suppress(KeyboardInterrupt):  # a second one must not leave it half way back
+                del rollback.since[mark:]
+                self._adopt(rollback.rewind(), rollback.steps)
+                for batch, stream in rollback.since:
+                    self._apply(batch, stream, False)
+                return
 
     @property
     def nbytes(self) -> int:
@@ -102,16 +124,6 @@ class Model(ABC, Generic[SettingsType]):
         self.states = states or {part: zeros(specs) for part, specs in self.settings.arrays.items()}
         if states is None:
             self._start()
-
-    def _roll_back(self, batches: int) -> None:
-        rollback = self._rollback
-        while True:
-            with suppress(KeyboardInterrupt):  # a second one must not leave it half way back
-                del rollback.since[batches:]
-                self._adopt(rollback.rewind(), rollback.steps)
-                for batch, stream in rollback.since:
-                    self._apply(batch, stream, False)
-                return
 
     # What a kind of session provides for learning.
 

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tdserve.learning.algorithms.base import Algorithm, Method
-from tdserve.learning.model.arrays import ArraySpec
+from tdserve.learning.algorithms.base import Algorithm, Carry, Method
+from tdserve.learning.model.arrays import ArraySpec, State
 from tdserve.learning.settings.fields import Settings
 from tdserve_client.batch import GAMMA, REWARD, RHO, Batch
 
@@ -37,6 +37,10 @@ class Group:
         scalars = ArraySpec((self.algorithm.carry_scalars,))
         specs = scalars, ArraySpec((k,), np.int32, grows=True), ArraySpec((k,), grows=True)
         return dict(zip(self.carry, specs, strict=True))
+
+    def carry_of(self, stream: State) -> Carry:
+        scalars, indices, values = self.carry
+        return Carry(stream[scalars], stream[indices], stream[values])
 
     @cached_property
     def positions(self) -> NDArray[np.intp]:

@@ -20,7 +20,7 @@ from tdserve_client.batch import NO_ROWS, TERMINATED, TRUNCATED, Batch, Rows
 from tdserve_client.errors import Diverged, InvalidInput
 from tdserve_client.inputs import check_rows
 
-PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**20  # a long batch is encoded and learned in pieces of at most this size
+PIECE_ROWS, PIECE_ENTRIES = 2**14, 2**18  # a long batch goes in pieces, which stay in the cache from stage to stage
 YOUNG_STEPS, SMALL_FEATURES = 10, 64  # up to both, `nonzero` solves, as the weights that replies use lag most then
 
 
@@ -29,7 +29,7 @@ class ValueModel(Model[ValueSettings]):
         super()._adopt(states, steps)
         settings, first = self.settings, self.settings.groups[0].algorithm
         self._count = len(settings.places)
-        self._next_pause = tracking.next_pause(steps)
+        self.until_pause = tracking.next_pause(steps) - steps
         self._solutions: dict[Group, tuple[int, Solution | None]] = {}  # each with the step count that it is for
         self._checks_late = first.checks_dense_input and self._count == 1 and not settings.encoder
 
@@ -77,33 +77,37 @@ class ValueModel(Model[ValueSettings]):
 
     def _learn(self, batch: Batch, stream: State, predictions: Floats) -> None:
         """Learn transitions of features, pausing wherever the diagnostics look at the weights."""
-        count, room, groups = len(predictions), self._next_pause - self.steps, self.settings.groups
-        while count > room:
+        count, groups = len(predictions), self.settings.groups
+        while count > (room := self.until_pause):
             self._learn(batch.part(0, room, self.settings.features), stream, predictions[:room])
-            batch, predictions = batch.part(room, count, self.settings.features), predictions[room:]
-            count, room = count - room, self._next_pause - self.steps
-        if len(groups) == 1:
-            self._update(groups[0], groups[0].view(batch), stream, predictions)
-        else:
-            for group in groups:
-                own = np.empty((count, 2 * len(group.members)))
-                self._update(group, group.view(batch), stream, own)
+            batch, predictions, count = (
+                batch.part(room, count, self.settings.features),
+                predictions[room:],
+                count - room,
+            )
+        for group in groups:
+            view, own = group.view(batch), np.empty((count, 2 * len(group.members))) if len(groups) > 1 else predictions
+            carry = group.algorithm.update(self.states[group.learner], view, self.steps, group.carry_of(stream), own)
+            self.score(group, view, stream, carry, own)
+            if own is not predictions:
                 predictions[:, group.columns] = own
-        self.steps += count
-        if count == room:
-            for group in groups:
-                tracking.pause(self.states[group.tracker], self.steps, group.algorithm, self.states[group.learner])
-            self._next_pause = tracking.next_pause(self.steps)
+        self.advance(count)
 
-    def _update(self, group: Group, batch: Batch, stream: State, predictions: Floats) -> None:
-        algorithm, (scalars, indices, values) = group.algorithm, group.carry
-        carry = Carry(stream[scalars], stream[indices], stream[values])
-        after = algorithm.update(self.states[group.learner], batch, self.steps, carry, predictions)
-        if after is not carry:
-            stream[scalars], stream[indices], stream[values] = after
-        tracking.track(
-            self.states[group.tracker], batch, predictions, self.steps, stream[group.returns], algorithm.task
-        )
+    def score(self, group: Group, batch: Batch, stream: State, carry: Carry, predictions: Floats) -> None:
+        """Follow a group's update: keep what it carries on, and take its predictions into the diagnostics."""
+        scalars, indices, values = group.carry
+        stream[scalars], stream[indices], stream[values] = carry
+        tracked = self.states[group.tracker]
+        tracking.track(tracked, batch, predictions, self.steps, stream[group.returns], group.algorithm.task)
+
+    def advance(self, count: int) -> None:
+        """Count transitions that every group has learned and scored, and that go no further than the next pause."""
+        self.steps += count
+        self.until_pause -= count
+        if not self.until_pause:
+            for group in self.settings.groups:
+                tracking.pause(self.states[group.tracker], self.steps, group.algorithm, self.states[group.learner])
+            self.until_pause = tracking.next_pause(self.steps) - self.steps
 
     def _observe(self, batch: Batch, stream: State, predictions: Floats, wanted: bool) -> None:
         """Learn observations of one episode. The last one's value costs a pass of its own, so it must be `wanted`."""
@@ -207,7 +211,7 @@ class ValueModel(Model[ValueSettings]):
         for stream in streams:
             observations.check_row(stream, self.settings.features)
         for group in self.settings.groups:
-            carries = [Carry(*(stream[name] for name in group.carry)) for stream in streams]
+            carries = [group.carry_of(stream) for stream in streams]
             for _, indices, values in carries:
                 if len(indices) != len(values) or (indices.view(np.uint32) >= self.settings.features).any():
                     raise ValueError("a trace has an index outside the features")

@@ -1,0 +1,102 @@
+"""Dense transitions that come one call at a time, in-process.
+
+Each is learned at once. But the diagnostics and the record for rollback, which cost several times a small update, are
+done for a *run* of them together. Nothing else may use the model until `settle` has ended the run.
+"""
+
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tdserve.learning.algorithms.base import NotFiniteError
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.kernels.outcomes import is_sound
+from tdserve.learning.model.model import AnyModel
+from tdserve.learning.values import observations
+from tdserve.learning.values.model import ValueModel
+from tdserve_client.batch import OUTCOME_FIELDS, Batch, Rows
+from tdserve_client.results import Reply
+
+LONGEST_RUN, RUN_ENTRIES = 128, 2**15  # in rows, and in their values: a run stays in the cache
+LEAST_RUN = 4  # with fewer rows to a run, the update is most of the cost anyway
+_OUTCOME = struct.Struct(f"{len(OUTCOME_FIELDS)}d")
+
+
+class SingleSteps:
+    def __init__(self, model: AnyModel) -> None:
+        assert isinstance(model, ValueModel)
+        k = model.settings.features
+        rows = min(LONGEST_RUN, RUN_ENTRIES // k)
+        self._model, self._width = model, k
+        self._run = Batch(Rows(np.empty(rows * k)), Rows(np.empty(rows * k)), np.empty((rows, len(OUTCOME_FIELDS))))
+        self._run.borrowed = True
+        self._outcomes, self._predictions = self._run.outcomes.data, np.empty((rows, 2))
+        self._slots: list[tuple[Batch, Floats, Floats, Floats]] = []  # views of each row, made once
+        self._count = self._room = 0  # rows in the run, and how many it may have
+        self._stream: str | None = None
+
+    @staticmethod
+    def suits(model: AnyModel) -> bool:
+        settings = model.settings
+        is_plain = isinstance(model, ValueModel) and not (settings.encoder or settings.predictions)
+        return is_plain and settings.features * LEAST_RUN <= RUN_ENTRIES
+
+    def learn(self, phi: Floats, phi_next: Floats, outcome: Sequence[Any], stream: str) -> Reply | None:
+        """None if the transition would be refused, in which case nothing has changed."""
+        if self._count == self._room or stream != self._stream:
+            self._begin(stream)
+        row, model = self._count, self._model
+        if row == len(self._slots):
+            one = self._run.part(row, row + 1, self._width)
+            self._slots.append((one, one.phi.values, one.phi_next.values, self._predictions[row : row + 1]))
+        batch, own_phi, own_phi_next, prediction = self._slots[row]
+        own_phi[...], own_phi_next[...] = phi, phi_next
+        _OUTCOME.pack_into(self._outcomes, row * _OUTCOME.size, *outcome)
+        if not (self._algorithm.checks_dense_input or is_sound(batch, self._width)):
+            return None
+        try:
+            self._carry = self._algorithm.update(self._state, batch, model.steps + row, self._carry, prediction)
+            self._count = row + 1
+        except BaseException as failure:
+            self._start_over()
+            if isinstance(failure, NotFiniteError):
+                return None
+            raise
+        return Reply(1, model.steps + row + 1, prediction.item(0), prediction.item(1))
+
+    def settle(self) -> None:
+        if self._count:
+            model, stream, count = self._model, self._stream_state, self._count
+            run = self._run.part(0, count, self._width)
+            try:
+                observations.forget(stream)
+                model.score(self._group, run, stream, self._carry, self._predictions[:count])
+                model.advance(count)
+                model.finish(run, str(self._stream), stream, perf_counter() - self._started)
+                self._count = 0
+            except BaseException:
+                self._start_over()
+                raise
+        self._room = 0
+
+    def _begin(self, name: str) -> None:
+        self.settle()
+        model, self._stream, self._started = self._model, name, perf_counter()
+        self._stream_state, (self._group,) = model.stream_state(name), model.settings.groups
+        self._mark, self._steps = model.begin(self._stream_state), model.steps
+        self._algorithm, self._state = self._group.algorithm, model.states[self._group.learner]
+        self._carry = self._group.carry_of(self._stream_state)
+        self._room = min(len(self._predictions), model.until_pause)
+
+    def _start_over(self) -> None:
+        """Go back to before the run, and learn its finished rows as any batch is."""
+        model, run = self._model, self._run.part(0, self._count, self._width)
+        model.roll_back(self._mark)
+        while model.steps < self._steps + len(run):
+            with suppress(KeyboardInterrupt):  # they have been answered
+                model.learn(run, str(self._stream))
+        self._count = self._room = 0
