@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from tdserve.learning.algorithms.base import NotFiniteError
 from tdserve.learning.kernels.jit import Floats
@@ -33,7 +34,6 @@ class SingleSteps:
         rows = min(LONGEST_RUN, RUN_ENTRIES // k)
         self._model, self._width = model, k
         self._run = Batch(Rows(np.empty(rows * k)), Rows(np.empty(rows * k)), np.empty((rows, len(OUTCOME_FIELDS))))
-        self._run.borrowed = True
         self._outcomes, self._predictions = self._run.outcomes.data, np.empty((rows, 2))
         self._slots: list[tuple[Batch, Floats, Floats, Floats]] = []  # views of each row, made once
         self._count = self._room = 0  # rows in the run, and how many it may have
@@ -71,7 +71,7 @@ class SingleSteps:
     def settle(self) -> None:
         if self._count:
             model, stream, count = self._model, self._stream_state, self._count
-            run = self._run.part(0, count, self._width)
+            run = self._finished()
             try:
                 observations.forget(stream)
                 model.score(self._group, run, stream, self._carry, self._predictions[:count])
@@ -82,6 +82,11 @@ class SingleSteps:
                 self._start_over()
                 raise
         self._room = 0
+
+    def _finished(self) -> Batch:
+        """Only a batch's rows may be borrowed."""
+        run = self._run.part(0, self._count, self._width)
+        return replace(run, outcomes=run.outcomes.copy(), borrowed=True)
 
     def _begin(self, name: str) -> None:
         self.settle()
@@ -94,7 +99,7 @@ class SingleSteps:
 
     def _start_over(self) -> None:
         """Go back to before the run, and learn its finished rows as any batch is."""
-        model, run = self._model, self._run.part(0, self._count, self._width)
+        model, run = self._model, self._finished()
         model.roll_back(self._mark)
         while model.steps < self._steps + len(run):
             with suppress(KeyboardInterrupt):  # they have been answered
