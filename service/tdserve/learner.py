@@ -30,6 +30,8 @@ class Learner:
     Each `stream` has its own trace and its own last observation.
     """
 
+    _single_steps: SingleSteps | None
+
     def __init__(self, **settings: Any) -> None:
         resolved = kinds.resolve(settings)
         resolved.check_size()
@@ -188,7 +190,7 @@ class Learner:
         self._model, self._spec = model, model.settings.spec
         self._lock = threading.Lock()  # kernels run without the GIL
         self._single_shape = (model.settings.features,) if SingleSteps.suits(model) else None
-        self._single_steps: SingleSteps | None = None
+        self._single_steps = None
 
     def _settled(self) -> AnyModel:
         """The model, for whoever holds the lock."""

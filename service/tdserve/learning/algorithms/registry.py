@@ -22,9 +22,11 @@ METHODS: dict[str, Method] = {
 }
 
 AUTO_MATRIX_FEATURES = 1024  # up to here, "auto" picks a method that keeps a matrix
-AUTO_ENCODED_FEATURES = 4096  # and lstd up to here with an encoder, whose features gradient steps learn slowly
+AUTO_ENCODED_FEATURES = 4096  # and of the papers' methods, lstd up to here with an encoder, as tdrc learns those slowly
 _OF_EVERY_SESSION = ("algorithm", "features", "gamma", "index_base", "encoder", "predictions")
 _OF_AUTO = ("eta", "trace_decay", "theta0")
+# Given any value but "auto", these ask for one of the papers' methods.
+_OF_PAPERS = ("alpha", "beta", "ridge", "eta", "safeguard", "objective", "refit", "w_decay", "updates_per_step")
 _NO_REQUEST = {"alpha": "auto", "beta": "auto", "ridge": "auto", "trace_decay": 0}  # fine for any algorithm
 
 
@@ -57,13 +59,13 @@ def catalogue() -> list[dict[str, Any]]:
         for m in METHODS.values()
     ]
     summary = (
-        f"lstd up to {AUTO_MATRIX_FEATURES} features ({AUTO_ENCODED_FEATURES} with an encoder), then tdrc."
-        f" If eta is given, td-ist up to {AUTO_MATRIX_FEATURES}, then tdc-rda"
+        f"blended-lstd up to {AUTO_MATRIX_FEATURES} features, then buffered-lstd. With a setting that only the papers'"
+        " methods take, lstd and then tdrc; or, if eta is given, td-ist and then tdc-rda"
     )
     picked = "that of the algorithm it picks"
     return [
         *entries,
-        {"name": "auto", "summary": summary, "settings": {"eta": None}, "cost": picked, "citation": picked},
+        {"name": "auto", "summary": summary, "settings": dict.fromkeys(_OF_AUTO), "cost": picked, "citation": picked},
     ]
 
 
@@ -74,6 +76,9 @@ def _choose(given: Settings, features: int) -> tuple[Method, dict[str, Any]]:
         nearest = get_close_matches(given.algorithm, METHODS, n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else f"there are auto, {', '.join(METHODS)}"
         raise InvalidInput("unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
+    if all(getattr(given, name) in (None, "auto") for name in _OF_PAPERS) and given.w_decay is None:
+        if features > AUTO_MATRIX_FEATURES:
+            return buffered.METHOD, {}
     if features <= AUTO_MATRIX_FEATURES:
         return METHODS["lstd" if given.eta is None else "td-ist"], {}
     if given.encoder and features <= AUTO_ENCODED_FEATURES and given.eta is None and given.alpha in (None, "auto"):

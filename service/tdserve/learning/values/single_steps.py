@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from tdserve.learning.algorithms.base import NotFiniteError
+from tdserve.learning.algorithms.base import Carry, NotFiniteError
 from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.kernels.outcomes import is_sound
 from tdserve.learning.model.model import AnyModel
@@ -28,6 +28,8 @@ _OUTCOME = struct.Struct(f"{len(OUTCOME_FIELDS)}d")
 
 
 class SingleSteps:
+    _carry: Carry
+
     def __init__(self, model: AnyModel) -> None:
         assert isinstance(model, ValueModel)
         k = model.settings.features
