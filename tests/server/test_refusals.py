@@ -1,5 +1,6 @@
 """A bad message gets a short error that says where the fault is, and changes nothing."""
 
+import gzip
 from math import inf, nan
 from urllib.parse import quote
 
@@ -52,7 +53,7 @@ BAD_TRANSITIONS = [
     (STEP | {"phi": [1, None, 3]}, "phi[1]", "null"),
     (STEP | {"reward": "1"}, "reward", "quotes"),
     (STEP | {"phi": [1, 2, "3"]}, "phi[2]", "quotes"),
-    (STEP | {"reward": True}, "reward", ""),
+    (STEP | {"rho": True}, "rho", "terminated"),
     (STEP | {"terminated": "false"}, "terminated", ""),
     (STEP | {"terminated": 2}, "terminated", ""),
     (STEP | {"truncated": 0.5}, "truncated", ""),
@@ -128,10 +129,14 @@ BAD_JSON = [
     (b'{"phi": [1, 0, 2], "reward": 1,, }', None, "byte 31"),
     (b'\xef\xbb\xbf{"phi": [1, 0, 2], "reward": 1,, }', None, "byte 34"),
     (b'{"phi": [1, 0', None, "byte 13"),
-    (b'{"phi": [1, 0, 2], "reward": NaN}', None, "NaN"),
-    (b'{"phi": [1, 0, 2], "reward": -Infinity}', None, "infinity"),
-    (b'{"phi": [1, 0, 2], "reward": 1e999}', "reward", "1e50"),
-    (b'{"phi": [1, 0, 2], "reward": 1' + b"0" * 400 + b"}", "reward", "1e50"),
+    *(
+        (b'{"phi": [1, 0, 2], "terminated": true, "reward": %b}' % number, "reward", hint)
+        for number, hint in ((b"NaN", "NaN"), (b"-Infinity", "-inf"), (b"1e999", "finite"), (b"1" + b"0" * 400, "1e50"))
+    ),
+    (encode([STEP, STEP]).replace(b"0]}]", b"NaN]}]"), "transitions[1].phi_next[2]", "NaN"),
+    (encode(columns(reward=[1, 7])).replace(b"7", b"NaN"), "columns.reward[1]", "NaN"),
+    (b'{"phi": [1, 0, 2], "reward": nan}', None, "NaN"),
+    (gzip.compress(encode(STEP)), None, "compressed"),
     (encode(STEP) * 2, None, "byte"),
     (b"[" * 100_000, None, ""),
     (b'{"stream": "\\ud800"}', None, ""),

@@ -23,6 +23,7 @@ from tdserve.api.options import Options
 from tdserve.api.transitions import Transitions
 from tdserve.sessions.directory import Directory
 from tdserve.sessions.holder import as_refusal
+from tdserve.wire.encoding import ENCODERS
 from tdserve_client.errors import InvalidInput, NotFound, TdserveError, Unavailable
 
 DASHBOARD = Path(__file__).parent / "dashboard"
@@ -137,4 +138,4 @@ def _refuse(request: Request, error: Exception) -> Response:
     refusal = error if isinstance(error, TdserveError) else as_refusal(error)
     assert isinstance(refusal, TdserveError)
     binary, _ = bodies.describe_body(request.scope)
-    return Response(bodies.ENCODERS[binary](refusal), refusal.status, headers, bodies.MEDIA_TYPES[binary].decode())
+    return Response(ENCODERS[binary](refusal), refusal.status, headers, bodies.MEDIA_TYPES[binary].decode())

@@ -4,37 +4,16 @@ from collections.abc import AsyncIterator
 from io import BytesIO
 from typing import Any
 
-import msgspec
-import numpy as np
 from starlette.types import Message, Receive, Scope, Send
 
 from tdserve.api.options import Options
 from tdserve.sessions.budget import SMALL, Budget, Claim, Stage
+from tdserve.wire.encoding import ENCODERS
 from tdserve_client.errors import InvalidInput, TdserveError
 
 MSGPACK = b"application/msgpack"
 MEDIA_TYPES = (b"application/json", MSGPACK)  # indexed, like ENCODERS, by whether the form is binary
 _MSGPACK_TYPES = (MSGPACK, b"application/vnd.msgpack", b"application/x-msgpack")
-_ARRAY_CHUNK = 2**16
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, TdserveError):
-        return value.to_dict()
-    if isinstance(value, np.ndarray):
-        return list(value) if value.ndim > 1 else value.tolist()
-    raise NotImplementedError(type(value))
-
-
-def _plain_json(value: Any) -> Any:
-    """A long vector goes in chunks: as Python numbers all at once, it would take four times its memory."""
-    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) > _ARRAY_CHUNK:
-        chunks = (value[start : start + _ARRAY_CHUNK].tolist() for start in range(0, len(value), _ARRAY_CHUNK))
-        return msgspec.Raw(b"[%b]" % b",".join(msgspec.json.encode(chunk)[1:-1] for chunk in chunks))
-    return _plain(value)
-
-
-ENCODERS = msgspec.json.Encoder(enc_hook=_plain_json).encode, msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def describe_body(scope: Scope) -> tuple[bool, int | None]:

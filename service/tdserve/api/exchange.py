@@ -54,7 +54,7 @@ class Exchange:
         async with self.body() as body:
             most = self.options.max_listed_values
             return await workers.decode(
-                len(body) > workers.LONG_SETTINGS, lambda: parse(decoding.decode_settings(most, body, self.binary))
+                len(body) > workers.LONG_SETTINGS, lambda: parse(decoding.decode(most, body, self.binary))
             )
 
     def note(self, part: bytes) -> None:

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tdserve.sessions.commit_group import Answer
 from tdserve.sessions.directory import Directory
+from tdserve.sessions.messages import Answer
 from tdserve_client.errors import TdserveError
 
 NAMED_SESSIONS = 20  # only so many, those with the most steps, have series of their own

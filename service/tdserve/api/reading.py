@@ -3,19 +3,18 @@
 from io import BytesIO
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from fastapi import APIRouter, Query, Request, Response
-from msgspec import UNSET
 
 from tdserve.api import schema
-from tdserve.api.bodies import ENCODERS
 from tdserve.api.exchange import Exchange, Name, Prediction, respond
 from tdserve.formats import snapshot
 from tdserve.learning.model import queries
 from tdserve.learning.model.model import AnyModel
-from tdserve.sessions import workers
+from tdserve.sessions import messages, workers
 from tdserve.sessions.reads import Reply
-from tdserve.wire import decoding, messages
+from tdserve.wire import decoding, forms
+from tdserve.wire.encoding import ENCODERS
+from tdserve_client.batch import InputSpec
 from tdserve_client.errors import InvalidInput
 from tdserve_client.results import Weights
 
@@ -92,27 +91,19 @@ async def predict(
     """The value of one row, or the values of several. With `predictions`, a value is a list in their order."""
     exchange = Exchange(request, name)
 
-    def decode(spec: Any) -> tuple[Any, bool, str]:
-        query = decoding.decode_query(exchange.options.max_listed_values, body, exchange.binary)
-        if query.columns is UNSET:
-            return messages.from_state(query, spec, several=False), False, spec.row_field
-        return (
-            messages.from_state(query.columns, spec, several=True, prefix="columns."),
-            True,
-            f"columns.{spec.row_field}[{{row}}]",
-        )
+    def decode(spec: InputSpec) -> messages.Question:
+        query = decoding.decode(exchange.options.max_listed_values, body, exchange.binary)
+        return forms.query(query, exchange.binary, spec, fresh, stderr)
 
     async def prepare(model: AnyModel) -> Reply:
         def make() -> bytes:
-            values, errors = queries.predict(model, rows, several, field, fresh, stderr)
-            shown = {"values" if several else "value": values}
-            if errors is not None:
-                shown["stderr"] = errors if np.ndim(errors) or np.isfinite(errors) else None
+            values, errors = messages.predict(model, question)
+            shown = {"values" if question.several else "value": values} | ({"stderr": errors} if stderr else {})
             return ENCODERS[exchange.binary](shown)
 
         spec = model.settings.spec
-        rows, several, field = await workers.decode(len(body) > workers.LONG_BODY, decode, spec)
-        numbers = rows.length(spec.width) * (spec.predictions or 1) * (1 + stderr)
+        question = await workers.decode(len(body) > workers.LONG_BODY, decode, spec)
+        numbers = question.rows.length(spec.width) * (spec.predictions or 1) * (1 + stderr)
         if numbers > exchange.options.max_listed_values:
             raise InvalidInput(
                 "too_large", f"a reply of {numbers:,} numbers is too long for --max-memory; split the rows"

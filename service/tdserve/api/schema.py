@@ -13,7 +13,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
 from tdserve.learning.settings.fields import Changes, Settings
-from tdserve.wire.decoding import JsonMessage, Query
+from tdserve.wire.schema import Message, Query, Transition
 from tdserve_client.results import Reply
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -34,7 +34,7 @@ class Error(msgspec.Struct):
 
 
 (_MESSAGE, _QUERY, _REPLY, _ERROR), _COMPONENTS = msgspec.json.schema_components(
-    [JsonMessage, Query[float], Reply, Error], ref_template=_REFERENCE
+    [Message | list[Transition], Query, Reply, Error], ref_template=_REFERENCE
 )
 
 

@@ -13,10 +13,11 @@ from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
-from tdserve.sessions.commit_group import Answer
 from tdserve.sessions.directory import Directory
+from tdserve.sessions.messages import Answer
 from tdserve.sessions.session import Session
-from tdserve.wire.decoding import decode_message
+from tdserve.wire.encoding import ENCODERS
+from tdserve.wire.messages import decode_messages
 from tdserve_client.errors import TdserveError
 
 _form = itemgetter(1)
@@ -25,7 +26,7 @@ _form = itemgetter(1)
 class Transitions:
     def __init__(self, directory: Directory, options: Options, metrics: Metrics) -> None:
         self._directory, self._options, self._metrics = directory, options, metrics
-        self._decode = partial(decode_message, options.max_listed_values)
+        self._decode = partial(decode_messages, options.max_listed_values)
 
     async def post(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         upload = http.Upload(scope, receive, self._options, self._directory.budget, name)
@@ -72,5 +73,5 @@ class Transitions:
                 done = 0
                 for binary, same_form in groupby(bodies[: len(answers)], _form):
                     start, done = done, done + len(list(same_form))
-                    socket.reply(list(map(http.ENCODERS[binary], answers[start:done])), binary)
+                    socket.reply(list(map(ENCODERS[binary], answers[start:done])), binary)
                 del bodies, answers

@@ -151,7 +151,7 @@ class FrameSocket(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_closing = True
-        self._connections.discard(self)  # type: ignore[arg-type]
+        self._connections.discard(self)
         self.resume_writing()
         if not self._lost.done():
             self._lost.set_result(None)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tdserve.sessions.calls import IsWaiting, abandoned
-from tdserve.sessions.commit_group import Answer, Body, Decoder
+from tdserve.sessions.messages import Answer, Body, Decoder
 
 GROUP_BYTES = 2**20  # of messages, past which the rest wait for the next group
 Learn = Callable[[Sequence[Body], Decoder, int | None, IsWaiting], Awaitable[Sequence[Answer]]]

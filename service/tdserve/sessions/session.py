@@ -15,9 +15,10 @@ from tdserve.learning.model.model import AnyModel, reserved_bytes
 from tdserve.learning.settings.resolved import ResolvedSettings
 from tdserve.sessions.budget import Stage
 from tdserve.sessions.calls import Call, IsWaiting, abandoned
-from tdserve.sessions.commit_group import Answer, Body, CommitGroup, Decoder
+from tdserve.sessions.commit_group import CommitGroup
 from tdserve.sessions.holder import Holder
 from tdserve.sessions.inbox import Inbox
+from tdserve.sessions.messages import Answer, Body, Decoder
 from tdserve.sessions.reads import Prepare, Read
 from tdserve.sessions.stored import Stored
 from tdserve.sessions.threads import on_thread

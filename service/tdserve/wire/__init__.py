@@ -1,1 +1,1 @@
-"""From the bytes of a message to a batch."""
+"""From the bytes of messages to batches, and from replies to bytes."""

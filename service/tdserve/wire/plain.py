@@ -1,0 +1,96 @@
+"""The fast path: plain messages, each of one dense transition or observation, become one batch column by column.
+
+Whatever is not plain, or not sound, is left to `forms`, which reads every spelling and words the refusals.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+from xxhash import xxh3_64_intdigest
+
+from tdserve.learning.model.streams import DEFAULT_STREAM, MAX_STREAM_NAME
+from tdserve.sessions.messages import Lesson
+from tdserve.wire import decimals
+from tdserve_client.batch import NO_ROWS, OUTCOME_FIELDS, Batch, InputSpec, Rows
+
+_UNNUMBERED = -1
+_FIRST, _SECOND, _NO_LIST = (0,), (1,), ()  # what `decimals.take_rows` leaves of a row
+
+
+def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | None:
+    """None unless all are plain, of one kind and of one stream, and either unnumbered or numbered in order."""
+    count, observed, texts = len(bodies), b"observe" in bodies[0], bodies
+    if spec.signals or type(spec.gamma) is tuple:
+        return None
+    if not binary:
+        if (taken := decimals.take_rows(bodies, spec.width)) is None:
+            return None
+        texts, first, second = taken
+    try:
+        decoded = map(_decoder("observe" if observed else spec.row_field, spec.gamma, binary), texts)
+        rows, reward, rho, gamma, terminated, truncated, streams, seqs, *following = zip(
+            *map(astuple, decoded), strict=True
+        )
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    seq = seqs[0]
+    in_order = seqs.count(seq) == count if seq == _UNNUMBERED else seqs == tuple(range(seq, seq + count))
+    if not in_order or streams.count(streams[0]) < count:
+        return None
+    if binary:
+        phi, phi_next = _raw(rows, spec), NO_ROWS if observed else _raw(following[0], spec, terminated)
+    elif observed or rows[0] == _FIRST:
+        phi = _taken(rows, _FIRST, first)
+        phi_next = NO_ROWS if observed else _taken(following[0], _SECOND, second, terminated)
+    else:
+        phi, phi_next = _taken(rows, _SECOND, second), _taken(following[0], _FIRST, first)
+    if phi is None or phi_next is None:
+        return None
+    packed = struct.pack(f"{len(OUTCOME_FIELDS) * count}d", *reward, *rho, *gamma, *terminated, *truncated)
+    batch = Batch(phi, phi_next, np.ndarray((count, len(OUTCOME_FIELDS)), buffer=packed, order="F"), observed=observed)
+    if seq == _UNNUMBERED:
+        return Lesson(batch, streams[0], count)
+    return Lesson(batch, streams[0], count, seq, list(map(xxh3_64_intdigest, bodies)))
+
+
+@lru_cache(maxsize=256)
+def _decoder(row_field: str, gamma: float, binary: bool) -> Callable[[bytes], Any]:
+    row, absent = (bytes, b"") if binary else (tuple[int, ...], _NO_LIST)
+    fields: list[Any] = [
+        (row_field, row),
+        ("reward", float, math.nan) if row_field == "observe" else ("reward", float),
+        ("rho", float, 1.0),
+        ("gamma", float, gamma),
+        ("terminated", bool | float, 0.0),
+        ("truncated", bool | float, 0.0),
+        ("stream", Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_STREAM_NAME)], DEFAULT_STREAM),
+        ("seq", Annotated[int, msgspec.Meta(ge=0, le=2**53)], _UNNUMBERED),
+        *([] if row_field == "observe" else [(f"{row_field}_next", row, absent)]),
+    ]
+    plain = msgspec.defstruct("Plain", fields, forbid_unknown_fields=True, gc=False)
+    return (msgspec.msgpack.Decoder(plain) if binary else msgspec.json.Decoder(plain)).decode
+
+
+def _raw(rows: Sequence[bytes], spec: InputSpec, unused: Sequence[float] = ()) -> Rows | None:
+    """Rows of bare float64s. Those that `unused` marks may be absent."""
+    size = 8 * spec.width
+    if any(unused):
+        zeros = bytes(size)
+        rows = [zeros if is_unused else row for row, is_unused in zip(rows, unused, strict=True)]
+    return Rows(np.frombuffer(b"".join(rows))) if set(map(len, rows)) == {size} else None
+
+
+def _taken(marks: Sequence[Any], mark: Any, table: Any, unused: Sequence[float] = ()) -> Rows | None:
+    """The table, if every row that is used was moved to it."""
+    if marks.count(mark) < len(marks):
+        absent = [row for row, found in enumerate(marks) if found != mark]
+        if not (unused and all(unused[row] for row in absent)):
+            return None
+        table[absent] = 0
+    return Rows(table.reshape(-1))
