@@ -1,5 +1,7 @@
 """A plain LSTD(lambda) to stand behind the screen, and the means to drive either."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tdserve.learning.algorithms.base import Algorithm, Carry, Solution, Task
@@ -67,7 +69,7 @@ class Run:
         algorithm, predictions = self.algorithm, np.empty((len(batch), 2 * self.algorithm.task.rewards))
         carry = self.carries.get(stream, Carry(np.zeros(algorithm.carry_scalars), NO_INDICES, NO_VALUES))
         edges = sorted({0, *cuts, len(batch)})
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             piece = batch.part(start, stop, algorithm.features)
             carry = algorithm.update(self.state, piece, self.steps, carry, predictions[start:stop])
             self.steps += stop - start

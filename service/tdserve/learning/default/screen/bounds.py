@@ -8,17 +8,35 @@ import numba
 import numpy as np
 
 from tdserve.learning.algorithms.base import TD_ERROR, VALUE
-from tdserve.learning.kernels.jit import OUT_MATRIX, STRIDED_MATRIX, Floats, kernel
+from tdserve.learning.kernels.jit import OUT_MATRIX, STRIDED_MATRIX, VECTOR, Floats, kernel
 from tdserve.learning.kernels.outcomes import discount
+from tdserve.learning.model.arrays import ArraySpec
 from tdserve_client.batch import RHO, Rows
 
 LOWEST, HIGHEST, TD_SQUARE, TD_COUNT = range(4)  # rows of the table, which has a column for each reward
 TD_MEMORY = 256  # transitions over which the mean square TD error is taken: early errors must fade
-NO_PREDICTIONS = np.zeros((0, 0))
-NO_PRIOR = np.zeros(0)
 
 
-@kernel(STRIDED_MATRIX, STRIDED_MATRIX, numba.float64[::1], OUT_MATRIX, numba.float64[:, :])
+def array(rewards: int) -> ArraySpec:
+    return ArraySpec((TD_COUNT + 1, rewards), reward_axis=1, has_gaps=True)  # undiscounted rewards have no bound
+
+
+def limits(table: Floats) -> tuple[Floats, Floats]:
+    return table[LOWEST], table[HIGHEST]
+
+
+def usual_error(table: Floats) -> Floats:
+    """The root mean square of each reward's recent TD errors; infinite before there are any."""
+    return np.where(table[TD_COUNT] > 0, np.sqrt(table[TD_SQUARE]), np.inf)
+
+
+def check(table: Floats) -> None:
+    errors = table[[TD_SQUARE, TD_COUNT]]
+    if not ((table[LOWEST] <= 0).all() and (table[HIGHEST] >= 0).all() and ((errors >= 0) & (errors < np.inf)).all()):
+        raise ValueError("the screen's bounds are malformed")
+
+
+@kernel(STRIDED_MATRIX, STRIDED_MATRIX, VECTOR, OUT_MATRIX, numba.float64[:, :])
 def clip_and_extend(outcomes: Floats, rewards: Floats, prior: Floats, table: Floats, predictions: Floats) -> None:
     """Clip each row's predictions, if there are any, and then take in its rewards. `prior` is from `prior_reach`."""
     for row in range(len(outcomes)):

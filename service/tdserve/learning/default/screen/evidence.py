@@ -1,59 +1,69 @@
-"""What bears out a wild value: the rewards that follow it, or its coming again."""
+"""Whether the rewards bear out a wild value.
+
+The step out of a wild state tells. After a glitch its TD error is what some ordinary value of the feature would give.
+After a real event it is not, unless the event does not matter.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from tdserve.learning.default.screen.ranges import HIGH, LOW, SLOTS, Entries, FeatureRanges, Marks
+from tdserve.learning.default.screen.ranges import HIGH, LOW, SETTLED, SLOTS, Entries, FeatureRanges, Marks
 from tdserve.learning.kernels.jit import Floats
 
 ALIKE = 10.0  # two wild values are of a kind if they lie on one side of the range, within this factor
-SURPRISE = 3.5  # standard deviations that luck seldom reaches
+SURPRISE, HINT = 3.5, 2.0  # standard deviations that luck seldom reaches, and that do where little is at stake
 EXPLAINED = 0.1  # the share of a surprise that may be left once the weights take the wild value as read
+LUCK = 16.0  # two standard errors of a weight, times its feature's width of 8 standard deviations
 STUBBORN = 4  # visits after which rewards prevail over the weights: fewer may be glitches that the reward shares
-OUTNUMBER = 5  # a feature's wild values are its real ones once they are this many times as common as its others
+HABIT = 5  # visits after which wild values are believed if the feature shows no other use
+PROVEN = 4096  # values after which a feature that shows no use is taken to have none
 
 
 class Visit(NamedTuple):
     """What the step out of a wild state shows."""
 
     surprise: Floats  # for each reward: the TD error that no believed value could explain, in standard deviations
-    explained: bool  # whether the weights foretold that from the wild values
-    harmless: bool  # whether to fit the wild values would leave the ordinary states' values much as they are
+    is_foretold: bool  # whether the weights foretold a great surprise from the wild values
+    harm: float  # how far fitting the wild values would move ordinary states' values, in the same units
+    has_wild_reward: bool
 
 
-def are_alike(excesses: Floats, excess: Floats | float) -> Marks:
+def are_alike(excesses: Floats, excess: Floats) -> Marks:
     size, other = np.abs(excesses), np.abs(excess)
     return np.asarray((np.sign(excesses) == np.sign(excess)) & (size <= ALIKE * other) & (other <= ALIKE * size))
 
 
-def distances(ranges: FeatureRanges, entries: Entries) -> tuple[Floats, Floats]:
-    """How far each value lies from the middle of its range, and the range's width."""
-    low, high = ranges.table[LOW, entries.indices % SLOTS], ranges.table[HIGH, entries.indices % SLOTS]
-    return entries.values - (low + high) / 2, high - low
-
-
-def visit(ranges: FeatureRanges, wild: Entries, weights: Floats, as_read: Floats, noise: Floats) -> Visit:
-    """`weights` are those of the wild features. `as_read` is the step's TD error, and `noise` a usual one's size."""
-    distance, width = distances(ranges, wild)
-    if_glitch = as_read + weights @ distance
-    unexplained = np.maximum(np.abs(if_glitch) - np.abs(weights) @ width / 2, 0)
-    most = _bar(len(noise)) + 0.5  # or one large reward would speak for many visits
+def visit(
+    ranges: FeatureRanges, wild: Entries, weights: Floats, error: Floats, noise: Floats, has_wild_reward: bool
+) -> Visit:
+    """`weights` are those of the wild features. `error` is the step's TD error, and `noise` a usual one's size."""
+    distances, widths = ranges.distances(wild), np.subtract(*ranges.table[np.ix_([HIGH, LOW], wild.indices % SLOTS)])
+    if_glitch = error + weights @ distances
+    unexplained = np.maximum(np.abs(if_glitch) - np.abs(weights) @ widths / 2, 0)
+    most = _bar(SURPRISE, len(noise)) + 0.5  # or one large reward would speak for many visits
     surprise = np.sign(if_glitch) * np.minimum(unexplained / noise, most)
-    fits = np.abs(as_read) <= EXPLAINED * np.abs(if_glitch)
-    harmless = fits | (np.abs(as_read) * (width / np.abs(distance)).max() <= noise)
-    return Visit(surprise, bool((fits & (np.abs(surprise) == most)).any()), bool(harmless.all()))
+    fits = np.abs(error) <= EXPLAINED * np.abs(if_glitch)
+    harm = (np.abs(error) / noise)[~fits].max(initial=0) * (widths / np.abs(distances)).max()
+    return Visit(surprise, bool((fits & (np.abs(surprise) == most)).any()), harm, has_wild_reward)
 
 
-def is_borne_out(last: Visit, surprises: Floats, reward_is_wild: bool, seen: float) -> bool:
+def is_borne_out(last: Visit, surprises: Floats, seen: float) -> bool:
     """`surprises` are those of every visit of its kind, the last too. The feature has had `seen` other values."""
-    visits, total, bar = len(surprises), np.abs(surprises.sum(0)).max(), _bar(surprises.shape[1])
-    if last.harmless and (last.explained or (total > bar * math.sqrt(visits) and visits > reward_is_wild)):
+    visits, rewards = surprises.shape
+    total = np.abs(surprises.sum(0)).max()
+    score, bar = total / math.sqrt(visits), _bar(SURPRISE, rewards)
+    if last.harm <= 1 and (last.is_foretold or (score > bar and visits > last.has_wild_reward)):
         return True
-    return bool((visits >= STUBBORN and total > 0.75 * bar * visits) or visits >= OUTNUMBER * (1 + seen))
+    is_idle = seen == 0 or (seen >= SETTLED and last.harm <= LUCK / math.sqrt(seen))  # its weight may be mere luck
+    if is_idle and visits > 1 and score > _bar(HINT, rewards):
+        return True
+    if is_idle and visits >= HABIT and not 0 < seen < PROVEN:
+        return True
+    return bool(visits >= STUBBORN and total > 0.75 * bar * visits)
 
 
-def _bar(rewards: int) -> float:
+def _bar(deviations: float, rewards: int) -> float:
     """Among more rewards, luck reaches further."""
-    return math.sqrt(SURPRISE**2 + 2 * math.log(rewards))
+    return math.sqrt(deviations**2 + 2 * math.log(rewards))

@@ -6,17 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdserve.learning.kernels.jit import Floats, Ints, inlined
-from tdserve_client.batch import TERMINATED, Batch, Rows
+from tdserve.learning.model.arrays import ArraySpec, State
+from tdserve_client.batch import LARGEST, NO_INDICES, NO_VALUES, TERMINATED, Batch, Rows
 
 SLOTS = 2**16  # features this many apart share a range, which keeps the state small and can only make it lenient
 LOW, HIGH, SEEN = range(3)  # rows of a table of ranges. SEEN counts the believed values that are not 0
-USUAL, NEVER_ZERO = range(2)  # pooled over the features: the size of a new one's values; how many have never been 0
+# Of "screen_pooled": the size of a new feature's values; how many features have never been 0; the episodes ended.
+USUAL, NEVER_ZERO, ENDS_SEEN = range(3)
 
 FAR = 1.5  # widths outside the range: about 15 standard deviations of normal noise
 FAR_SKEWED = 4.0  # for rewards, and features that rise from 0, whose tails are often long
 EARLY_FAR = 300.0  # divided by the values seen, and added: a range made of few values is too narrow
 YOUNG = 16  # a feature with fewer values borrows the width that is usual
-SETTLED = 256  # one with fewer may take any value in [-1, 1], as a basis function does once the state moves
+SETTLED = 256  # one with fewer has not shown its range
 CLIFF, PRIZE = 200.0, 2000.0  # how many times its size a reward may leap after equal ones, and at an episode's end
 MANY_ENDS = 8  # after so many episodes, a prize is no longer expected
 TRIM = 0.25  # the share at each end that the core of some values leaves out: the longest burst that hindsight sees
@@ -32,10 +34,9 @@ def feature_limits(low: Any, high: Any, seen: Any, usual: float) -> tuple[Any, A
     width = np.maximum(high - low, size * ((seen < YOUNG) | (low == high)))
     width = np.maximum(width, usual * ((seen < YOUNG) & (low <= 0) & (high >= 0)))
     margin = width * (FAR + (FAR_SKEWED - FAR) * ((low == 0) | (high == 0)) + EARLY_FAR / (seen + YOUNG))
-    is_bump = (low >= 0) & (low <= 0.01 * high)  # seen only in its tail, it may still reach 1
-    below = np.maximum(margin, (low + 1) * (seen < SETTLED) * (size <= 1))
-    above = np.maximum(margin, (1 - high) * ((seen < SETTLED) | is_bump) * (size <= 1))
-    return low - below, high + above
+    # A basis function seen only at its peak or in its tail may take any value in [-1, 1] once the state moves.
+    may_be_basis = (size <= 1) & ((seen < SETTLED) | (size > 0.9) | ((low >= 0) & (low <= high / 4)))
+    return low - np.maximum(margin, (low + 1) * may_be_basis), high + np.maximum(margin, (1 - high) * may_be_basis)
 
 
 @inlined
@@ -54,8 +55,18 @@ class Entries(NamedTuple):
     indices: Ints
     values: Floats
 
+    @staticmethod
+    def of(rows: Rows) -> "Entries":
+        return Entries(rows.indices, rows.values)
+
+    def join(self, other: "Entries") -> "Entries":
+        return Entries(np.concatenate([self.indices, other.indices]), np.concatenate([self.values, other.values]))
+
     def where(self, marks: Marks) -> "Entries":
         return Entries(self.indices[marks], self.values[marks])
+
+
+NO_ENTRIES = Entries(NO_INDICES, NO_VALUES)
 
 
 class FeatureRanges(NamedTuple):
@@ -72,16 +83,26 @@ class FeatureRanges(NamedTuple):
         wild[wild] = (entries.values[wild] < least) | (entries.values[wild] > most)
         return wild
 
-    def entries(self, row: Rows) -> Entries:
-        """The values of one sparse row, with the zeros that it leaves out where those would be news."""
-        missing = self._never_zero()
-        missing[row.indices % SLOTS] = False
-        zeros = np.flatnonzero(missing).astype(np.int32)
-        return Entries(np.concatenate([row.indices, zeros]), np.concatenate([row.values, np.zeros(len(zeros))]))
+    def distances(self, entries: Entries) -> Floats:
+        """How far each value lies from the middle of its range."""
+        slots = entries.indices % SLOTS
+        return np.asarray(entries.values - (self.table[LOW, slots] + self.table[HIGH, slots]) / 2)
+
+    def wildest(self, wild: Entries) -> Entries:
+        least, most = self.limits(wild.indices % SLOTS)
+        worst = np.lexsort((wild.indices, (most - least) / np.abs(self.distances(wild))))[:1]
+        return Entries(wild.indices[worst], wild.values[worst])
+
+    def entries(self, row: Batch) -> tuple[Entries, Entries]:
+        """Of one sparse transition's phi and phi_next, with the zeros that they leave out where those would be news."""
+        return self._with_zeros(row.phi), NO_ENTRIES if row.outcomes[0, TERMINATED] else self._with_zeros(row.phi_next)
 
     def believe(self, entries: Entries) -> None:
         slots = entries.indices % SLOTS
-        is_new = (self.table[SEEN, slots] < YOUNG) & (self.table[LOW, slots] <= 0) & (self.table[HIGH, slots] >= 0)
+        low, high, seen = self.table[:, slots]
+        is_new = (seen < YOUNG) & (low <= 0) & (high >= 0) & ((entries.values < low) | (entries.values > high))
+        if is_new.any():  # a rare event in one feature says nothing of the others
+            is_new &= ~self.are_wild(entries)
         self.pooled[USUAL] = np.abs(entries.values[is_new]).max(initial=self.pooled[USUAL])
         np.minimum.at(self.table[LOW], slots, entries.values)
         np.maximum.at(self.table[HIGH], slots, entries.values)
@@ -98,14 +119,14 @@ class FeatureRanges(NamedTuple):
         if len(rare.values) >= FEW:
             self.pooled[USUAL] = max(self.pooled[USUAL], _core(np.abs(rare.values))[1])
 
-    def start_from(self, batch: Batch, bounded: Marks) -> bool:
+    def start_from(self, batch: Batch, bounded: Ints) -> bool:
         """Grow new ranges from the core of these transitions, as far as their values reach. Say if any is left wild."""
         common, matrix, rare = _observations(batch)
         self.table[:] = 0
         self.table[LOW, common], self.table[HIGH, common] = _core(matrix)
         self.table[LOW, bounded], self.table[HIGH, bounded] = -1, 1
         self.pooled[USUAL] = max(1.0, _core(np.abs(rare.values))[1]) if len(rare.values) >= FEW else 1.0
-        left = Entries(np.r_[np.tile(common, len(matrix)), rare.indices], np.r_[matrix.ravel(), rare.values])
+        left = Entries(np.tile(common, len(matrix)), matrix.ravel()).join(rare)
         inside = (left.values >= self.table[LOW, left.indices]) & (left.values <= self.table[HIGH, left.indices])
         tame = inside | (len(batch) < FEW)
         while True:
@@ -125,6 +146,14 @@ class FeatureRanges(NamedTuple):
         owners = np.arange(count).repeat(np.diff(rows.indptr))
         wild = np.bincount(owners, (rows.values < least[slots]) | (rows.values > most[slots]), count) > 0
         return wild | (np.bincount(owners, needed[slots], count) < np.count_nonzero(needed))
+
+    def _with_zeros(self, row: Rows) -> Entries:
+        if not self.pooled[NEVER_ZERO]:
+            return Entries.of(row)
+        missing = self._never_zero()
+        missing[row.indices % SLOTS] = False
+        zeros = np.flatnonzero(missing).astype(np.int32)
+        return Entries.of(row).join(Entries(zeros, np.zeros(len(zeros))))
 
     def _never_zero(self) -> Marks:
         return np.asarray((self.table[LOW] > 0) | (self.table[HIGH] < 0))
@@ -147,8 +176,8 @@ class RewardRanges(NamedTuple):
     def excess(self, rewards: Floats) -> Floats:
         return np.asarray(rewards - rewards.clip(self.table[LOW], self.table[HIGH]))
 
-    def start_from(self, rewards: Floats, ends: Marks) -> Marks:
-        """Grow new ranges from the core of these rewards, as far as they reach. Mark those that are left wild."""
+    def start_from(self, rewards: Floats, ends: Marks) -> bool:
+        """Grow new ranges from the core of these rewards, as far as they reach. Say if any is left wild."""
         self.table[LOW], self.table[HIGH] = _core(rewards) if len(rewards) else (0, 0)
         self.table[SEEN] = 0
         left, tame = np.ones(rewards.shape, bool), self.excess(rewards) == 0
@@ -157,7 +186,43 @@ class RewardRanges(NamedTuple):
             left &= ~tame
             tame = left & ~self.are_wild(rewards, ends)
             if not tame.any():
-                return left
+                return bool(left.any())
+
+
+def arrays(features: int, rewards: int) -> dict[str, ArraySpec]:
+    return {
+        "screen_features": ArraySpec((SEEN + 1, min(features, SLOTS))),
+        "screen_rewards": ArraySpec((SEEN + 1, rewards), reward_axis=1),
+        "screen_pooled": ArraySpec((ENDS_SEEN + 1,)),
+    }
+
+
+def start(state: State) -> None:
+    """Believe everything."""
+    for name in ("screen_features", "screen_rewards"):
+        state[name][LOW], state[name][HIGH] = -LARGEST, LARGEST
+
+
+def check(state: State) -> None:
+    for low, high, seen in (state["screen_features"], state["screen_rewards"]):
+        if (low > high).any() or (seen < 0).any() or (state["screen_pooled"] < 0).any():
+            raise ValueError("the screen's ranges are malformed")
+
+
+def feature_ranges(state: State) -> FeatureRanges:
+    return FeatureRanges(state["screen_features"], state["screen_pooled"])
+
+
+def reward_ranges(state: State) -> RewardRanges:
+    return RewardRanges(state["screen_rewards"], state["screen_pooled"][ENDS_SEEN])
+
+
+def slots_of(features: Marks) -> Ints:
+    """The slots of the marked features."""
+    marked = np.zeros(SLOTS, bool)
+    for first in range(0, len(features), SLOTS):
+        marked[: len(features) - first] |= features[first : first + SLOTS]
+    return np.flatnonzero(marked).astype(np.int32)
 
 
 def _core(values: Floats) -> tuple[Any, Any]:

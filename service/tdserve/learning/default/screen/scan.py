@@ -1,6 +1,7 @@
 """The pass that every transition takes: is it tame? If so, the ranges widen to hold it."""
 
 from tdserve.learning.default.screen.ranges import (
+    ENDS_SEEN,
     HIGH,
     LOW,
     NEVER_ZERO,
@@ -15,7 +16,6 @@ from tdserve.learning.kernels.jit import INT, OUT_MATRIX, OUT_VECTOR, STRIDED_MA
 from tdserve.learning.kernels.outcomes import BATCH, discount, ends_episode
 from tdserve_client.batch import TERMINATED, Rows
 
-ENDS_SEEN = 2  # of `pooled`, after the features' entries
 INSIDE, OUTSIDE, SUSPECT = range(3)  # a row within the ranges; one beyond them; one that this pass cannot clear
 
 
@@ -65,7 +65,7 @@ def _widen(rows: Rows, row: int, width: int, table: Floats, pooled: Floats) -> N
         table[LOW, slot], table[HIGH, slot] = min(low, value), max(high, value)
         if low > 0 >= value or high < 0 <= value:
             pooled[NEVER_ZERO] -= 1
-        elif low <= 0 <= high and table[SEEN, slot] < YOUNG:
+        elif low <= 0 <= high and not low <= value <= high and table[SEEN, slot] < YOUNG:
             pooled[USUAL] = max(pooled[USUAL], abs(value))
 
 
@@ -85,7 +85,8 @@ def _count(rows: Rows, row: int, width: int, seen: Floats) -> None:
 @kernel(*BATCH, STRIDED_MATRIX, INT, INT, INT, OUT_MATRIX, OUT_MATRIX, OUT_VECTOR)
 def first_suspect(
     values: Floats, indptr: Ints, indices: Ints, next_values: Floats, next_indptr: Ints, next_indices: Ints,
-    outcomes: Floats, rewards: Floats, start: int, stop: int, width: int, features: Floats, paid: Floats, pooled: Floats,
+    outcomes: Floats, rewards: Floats, start: int, stop: int, width: int, features: Floats, paid: Floats,
+    pooled: Floats,
 ) -> int:  # fmt: skip
     """Believe the transitions from `start` up to the one returned. With a width of 0, only rewards are looked at."""
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)

@@ -1,0 +1,69 @@
+"""Wild rewards. The learner gets the reward that it expected, and is owed the rest until another like it comes."""
+
+import numpy as np
+
+from tdserve.learning.default.screen.evidence import are_alike
+from tdserve.learning.default.screen.log import Log, ends
+from tdserve.learning.default.screen.ranges import HIGH, LOW, reward_ranges
+from tdserve.learning.default.screen.runs import LASTING, RUN_FIELDS, START, STRIKES, Clock, strike
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model.arrays import ArraySpec, State
+from tdserve_client.batch import Batch
+
+APART = 48  # transitions: wild rewards that are closer may be one burst
+HELD = 128  # transitions with a reward owed
+
+
+class HeldRewards:
+    def __init__(self, width: int, rewards: int) -> None:
+        self.log = Log("owed", HELD, width, rewards, ("step",), tables=("amounts",), keeps_next=False)
+        self.arrays = {
+            "screen_wild_rewards": ArraySpec((rewards,), reward_axis=0),
+            "screen_last_wild_rewards": ArraySpec((rewards,), reward_axis=0),
+            "screen_reward_runs": ArraySpec((RUN_FIELDS, rewards), reward_axis=1),
+            **self.log.arrays,
+        }
+
+    def screen(self, state: State, row: Batch, expected: Floats, clock: Clock) -> Floats:
+        """The rewards with which to learn this transition for now: one row of them."""
+        ranges, rewards, runs = reward_ranges(state), row.rewards, state["screen_reward_runs"]
+        wild = ranges.are_wild(rewards, ends(row.outcomes))
+        struck = runs[:, wild[0]]
+        strike(struck, clock.now)
+        runs[:, wild[0]] = struck
+        apart, last = clock.patience(APART, clock.now), state["screen_last_wild_rewards"]
+        is_stuck = (rewards == last) & (
+            runs[STRIKES] > max(apart / 2, 2)
+        )  # on an error code, which takes longer to believe
+        np.copyto(last, rewards[0], where=wild[0])
+
+        earlier, is_old = self.log.get(state, "rewards"), self.log.get(state, "step") <= clock.now - apart
+        alike = are_alike(ranges.excess(earlier), ranges.excess(rewards)) & (self.log.get(state, "amounts") != 0)
+        alike &= is_old[:, None] & wild & ~is_stuck
+        believed = wild & (alike.any(0) | (runs[STRIKES] >= clock.patience(LASTING, runs[START])))
+        runs[STRIKES, believed[0]] = 0
+        wild &= ~believed
+        ranges.believe(np.vstack([earlier, rewards]), np.vstack([alike, ~wild]))
+
+        paid = np.where(wild, expected.clip(ranges.table[LOW], ranges.table[HIGH]), rewards)
+        if wild.any():
+            self.log.push(state, row, step=clock.now, amounts=rewards - paid)
+            state["screen_wild_rewards"] += wild[0]
+        return paid
+
+    def release(self, state: State) -> tuple[Batch, Floats] | None:
+        """The transitions whose rewards have become tame, and the amounts to pay on them."""
+        ranges, owed, rewards = reward_ranges(state), self.log.get(state, "amounts"), self.log.get(state, "rewards")
+        if not len(owed):
+            return None
+        due = np.zeros(owed.shape, bool)
+        while (tame := (owed != 0) & ~due & ~ranges.are_wild(rewards, np.zeros(len(owed), bool))).any():
+            ranges.believe(rewards, tame)
+            due |= tame
+        if not due.any():
+            return None
+        rows = self.log.batch(state, due.any(1))
+        state["screen_wild_rewards"] -= due.sum(0)
+        self.log.set(state, "amounts", owed * ~due)
+        self.log.keep(state, self.log.get(state, "amounts").any(axis=1))
+        return rows, (owed * due)[due.any(1)]
