@@ -76,7 +76,7 @@ def files_in(folder):
         (rewrite(lambda data: data.replace(np.array(MARK, ">f8").tobytes(), bytes(8))), "damaged"),
         (run_sql("DROP TABLE tdserve_pieces"), "damaged"),
         (foreign_database, "other program"),
-        (run_sql("PRAGMA user_version = 2"), "format 2"),
+        (run_sql("PRAGMA user_version = 3"), "format 3"),
     ],
     ids=["text", "half", "stump", "no header", "a bad page", "changed numbers", "a lost table", "foreign", "newer"],
 )
@@ -93,10 +93,10 @@ def test_the_command_refuses_in_one_line_and_leaves_a_killed_servers_log_alone(c
     newer, killed = shutil.copy(closed_store, tmp_path), tmp_path / "killed" / "tdserve.db"
     killed.parent.mkdir()
     with closing(sqlite3.connect(newer, isolation_level=None)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
         copy_with_log(newer, killed)
     before = files_in(killed.parent)
-    assert f"{killed} has format 2" in refused_start("--store", killed)
+    assert f"{killed} has format 3" in refused_start("--store", killed)
     assert files_in(killed.parent).items() >= before.items()
 
 
@@ -113,8 +113,8 @@ def test_with_sync_always_each_commit_is_synced_and_survives_a_kill(closed_store
 def test_a_newer_postgres_store_is_refused(postgres):
     url = postgres.new_database()
     with psycopg.connect(url, autocommit=True) as database:
-        database.execute("CREATE TABLE tdserve_format AS SELECT 2 AS version")
-        with pytest.raises(UnusableStoreError, match="format 2"):
+        database.execute("CREATE TABLE tdserve_format AS SELECT 3 AS version")
+        with pytest.raises(UnusableStoreError, match="format 3"):
             open_store(url, False)
         assert database.execute("SELECT to_regclass('tdserve_sessions')").fetchone() == (None,)
 

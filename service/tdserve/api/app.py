@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
-from tdserve.api import bodies, reading, routes, schema
+from tdserve.api import bodies, reading, routes, schema, snapshots
 from tdserve.api.access import Gate
 from tdserve.api.exchange import UNTIL_SENT
 from tdserve.api.metrics import Metrics
@@ -83,8 +83,8 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
 
     for kind in (TdserveError, RequestValidationError, HTTPException, MemoryError, Exception):
         app.add_exception_handler(kind, handle)
-    app.include_router(routes.router)
-    app.include_router(reading.router)
+    for module in (routes, reading, snapshots):
+        app.include_router(module.router)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     app.mount("/static", StaticFiles(directory=DASHBOARD))
 

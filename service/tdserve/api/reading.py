@@ -1,13 +1,11 @@
 """The routes that read a session's model. Each says how long its reply may be before it is made."""
 
-from io import BytesIO
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
 from tdserve.api import schema
 from tdserve.api.exchange import Exchange, Name, Prediction, respond
-from tdserve.formats import snapshot
 from tdserve.learning.model import queries
 from tdserve.learning.model.model import AnyModel
 from tdserve.sessions import messages, workers
@@ -113,23 +111,3 @@ async def predict(
 
     async with exchange.body() as body:
         return respond(await exchange.read(prepare), exchange.binary)
-
-
-@router.get("/snapshot", response_class=Response, responses=schema.SNAPSHOT_OUT)
-async def export_snapshot(request: Request, name: Name) -> Response:
-    """The whole session as an .npz file."""
-
-    async def prepare(model: AnyModel) -> Reply:
-        def make() -> bytes:
-            file = BytesIO()  # and not on a disk, which may be full
-            snapshot.write(model, file)
-            return file.getvalue()
-
-        settings = model.settings
-        weights = 8 * settings.features * len(settings.predictions or [None])
-        size = model.state_bytes + model.streams.nbytes + settings.settings_bytes + weights
-        return Reply(make, size, settings.workspace_bytes + weights)
-
-    body = await Exchange(request, name).read(prepare)
-    headers = {"content-disposition": f'attachment; filename="{name}.npz"'}
-    return Response(body, headers=headers, media_type="application/octet-stream")

@@ -1,24 +1,19 @@
 """The routes that list, describe and change sessions."""
 
-from tempfile import SpooledTemporaryFile
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
-from tdserve.api import bodies, schema
+from tdserve.api import schema
 from tdserve.api.exchange import Exchange, Name, Prediction, respond, until_sent
-from tdserve.formats import snapshot
 from tdserve.learning import kinds
 from tdserve.learning.algorithms.registry import catalogue
 from tdserve.learning.settings.fields import parse_changes
-from tdserve.sessions import workers
 from tdserve.sessions.budget import Stage
 from tdserve.sessions.directory import NAME_PATTERN, Directory
-from tdserve_client.errors import TdserveError, Unavailable
 
 router = APIRouter(prefix="/v1", responses=schema.REFUSALS)
-SPOOLED_BYTES = 2**22  # of a snapshot on its way in, past which it goes to a temporary file
 
 
 @router.get("/algorithms")
@@ -78,28 +73,3 @@ async def reset_session(request: Request, name: Name) -> Response:
     """Forget what was learned. Streams keep their sequence numbers."""
     exchange = Exchange(request, name)
     return await exchange.describe(await exchange.session.reset(exchange.call()))
-
-
-@router.put("/sessions/{name}/snapshot", status_code=201, openapi_extra=schema.SNAPSHOT_IN)
-async def import_snapshot(request: Request, name: Name, replace: bool = False) -> Response:
-    """Create a session from a snapshot; over an existing one only with `replace`."""
-    exchange = Exchange(request, name)
-    limit, length = exchange.options.max_memory, bodies.describe_body(request.scope)[1]
-    too_large = TdserveError("out_of_memory", "the snapshot is larger than --max-memory")
-    bodies.check_uncompressed(request.scope)
-    if (length or 0) > limit:
-        raise too_large
-    async with exchange.budget.claim(Stage.MESSAGE, name, min(length or limit, SPOOLED_BYTES)):
-        with SpooledTemporaryFile(SPOOLED_BYTES) as file:
-            try:
-                async for chunk in bodies.chunks(request.receive, limit, too_large):
-                    exchange.note(chunk)
-                    file.write(chunk)
-                file.flush()
-            except OSError as error:
-                raise Unavailable("unavailable", f"a large snapshot needs a temporary file: {error.strerror}") from None
-            opened = await workers.decode(True, snapshot.Snapshot, file, limit)
-            summary = await exchange.session.restore(
-                exchange.call(), opened.settings, opened.nbytes, opened.load, replace
-            )
-    return await exchange.describe(summary, 201)
