@@ -139,6 +139,14 @@ class Batch(Struct, gc=False):
     def arrays(self) -> tuple[Floats, Ints, Ints, Floats, Ints, Ints, Floats]:
         return (*self.phi, *self.phi_next, self.outcomes)
 
+    def episode_starts(self, continuing: bool) -> tuple[NDArray[np.bool_], bool]:
+        """Which observations begin an episode, and whether one is still open after them, if one was before."""
+        starts = np.zeros(len(self) + 1, bool)
+        starts[0] = not continuing
+        for row in np.flatnonzero(self.outcomes[:, TERMINATED:].any(axis=1)).tolist():
+            starts[row + 1] = not starts[row] or (self.blank is not None and self.blank[row])
+        return starts[:-1], not starts[-1]
+
     def part(self, start: int, stop: int, width: int) -> "Batch":
         if stop - start == len(self.outcomes):
             return self

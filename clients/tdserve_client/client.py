@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 
 from tdserve_client.errors import InvalidInput
 from tdserve_client.pool import Pool
-from tdserve_client.session import Session, settings_json
+from tdserve_client.session import Session
+from tdserve_client.settings import settings_json
 from tdserve_client.transport.endpoint import JSON, Endpoint
 from tdserve_client.transport.links import HttpLink, Link, WebSocketLink
 
@@ -17,7 +18,7 @@ LINKS: dict[str, Callable[[Endpoint, str], Link]] = {"ws": WebSocketLink, "http"
 
 
 class Client:
-    """A connection to a tdserve server, safe to share between threads. Every refusal raises `TdserveError`.
+    """A connection to a tdserve server, safe to share between threads and with forked children.
 
     `url` and `token` default to TDSERVE_URL and TDSERVE_TOKEN. While the server is away, calls reconnect and resend
     for up to `retry_for` seconds. Transitions travel by `transport`, in messages of about `message_size` bytes.
@@ -43,7 +44,7 @@ class Client:
         """Create a session, or join the one made with these settings. With no settings, join whatever it has."""
         if not settings:
             return Session(self._pool, self._endpoint.request("GET", _path(name)))
-        created = self._endpoint.request("PUT", _path(name), content=settings_json(settings), headers=JSON)
+        created = self._endpoint.change(name, "PUT", _path(name), content=settings_json(settings), headers=JSON)
         return Session(self._pool, created)
 
     def sessions(self, page_size: int = 1000) -> list[dict[str, Any]]:
@@ -64,13 +65,16 @@ class Client:
     def load(self, name: str, path: str | os.PathLike[str], replace: bool = False) -> Session:
         """Make a session from a snapshot file. One of that name is overwritten only with `replace`."""
         route = f"{_path(name)}/snapshot"
-        options = {"params": {"replace": replace}, "headers": {"Content-Type": "application/octet-stream"}}
 
-        def attempt(_: float) -> Any:  # no time limit: an impatient second upload would find the first in its way
-            with open(path, "rb") as file:
-                return self._endpoint.try_once("PUT", route, None, content=file, **options)
+        with self._endpoint.changing(name) as key:
+            headers = {"Content-Type": "application/octet-stream", **key}
 
-        return Session(self._pool, self._endpoint.persist(attempt))
+            def attempt(_: float) -> Any:  # no time limit: an impatient second upload would find the first in its way
+                with open(path, "rb") as file:
+                    query = {"replace": replace}
+                    return self._endpoint.try_once("PUT", route, None, content=file, params=query, headers=headers)
+
+            return Session(self._pool, self._endpoint.persist(attempt))
 
     def close(self) -> None:
         """Flush the streams that are still open, and close every connection."""

@@ -14,11 +14,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
+from tdserve_client.inputs.outcomes import refuse_flags
 from tdserve_client.results import Reply
-from tdserve_client.rows import check_not_flags
 from tdserve_client.session import Session
 
-Ratio = Callable[[Any, Any], SupportsFloat]
+Ratio = Callable[[Any, Any], Any]
 ToRow = Callable[[Any], Any]
 
 
@@ -95,14 +95,15 @@ class LearnVectorValues(VectorWrapper[Any, Any, Any, Any, Any]):
                 self._recorders[number].start(obs)
         return batch, info
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         for recorder, action in zip(self._recorders, iterate(self.action_space, actions), strict=True):
             recorder.act(action)
         batch, rewards, terminated, truncated, info = self.env.step(actions)
         for number, obs in enumerate(iterate(self.observation_space, batch)):
             recorder, outcome = self._recorders[number], (rewards[number], terminated[number], truncated[number])
             if self._resets_in_same_step and (terminated[number] or truncated[number]):
-                recorder.observe(info["final_obs"][number], *outcome)
+                final = info[number]["final_obs"] if isinstance(info, list) else info["final_obs"][number]
+                recorder.observe(final, *outcome)
                 recorder.start(obs)
             else:
                 recorder.observe(obs, *outcome)
@@ -145,7 +146,7 @@ class _Recorder:
         self._stream: Any = None
         self._row: Any = None  # None between episodes
         self._obs: Any = None
-        self._rho = 1.0
+        self._rho: Any = 1.0
         self._held: Callable[..., object] | None = None
         self._trace_is_open = False
 
@@ -161,9 +162,8 @@ class _Recorder:
     def act(self, action: Any) -> None:
         self._release()
         if self._ratio is not None and self._row is not None:
-            rho = self._ratio(self._obs, action)
-            check_not_flags(rho)
-            self._rho = float(rho)
+            self._rho = deepcopy(self._ratio(self._obs, action))
+            refuse_flags(np.asarray(self._rho))
 
     def observe(self, obs: Any, reward: SupportsFloat, terminated: bool, truncated: bool) -> None:
         row, self._row = self._row, None
@@ -175,7 +175,7 @@ class _Recorder:
             self._arrive(obs)
         if self._stream is None:
             self._stream = self._open_stream()
-        self._held = partial(self._stream.send, row, float(reward), self._row, rho=self._rho)
+        self._held = partial(self._stream.send, row, deepcopy(reward), self._row, rho=self._rho)
         self._trace_is_open = not (terminated or truncated)
         if terminated or truncated:
             self._row = None

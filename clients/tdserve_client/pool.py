@@ -4,8 +4,10 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from tdserve_client.rows import Layout
+from tdserve_client.batch import InputSpec
+from tdserve_client.sender import Sender
 from tdserve_client.stream import Stream
+from tdserve_client.transport import forks
 from tdserve_client.transport.channel import Channel
 from tdserve_client.transport.endpoint import Endpoint
 from tdserve_client.transport.links import Link
@@ -19,6 +21,10 @@ class Pool:
         self.endpoint = endpoint
         self.message_size = message_size
         self._link_type = link_type
+        self.start_afresh()
+        forks.watch(self)
+
+    def start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._linked: dict[Channel, None] = {}  # oldest first
         self._streams: set[Stream] = set()
@@ -32,10 +38,10 @@ class Pool:
 
         return Channel(connect, self._retry())
 
-    def stream(self, path: str, layout: Layout) -> Stream:
+    def stream(self, path: str, spec: InputSpec) -> Stream:
         self.endpoint.check_open()
         channel = Channel(lambda _: self._connect(path), self._retry())
-        stream = Stream(channel, layout, self.message_size, self._streams.discard)
+        stream = Stream(Sender(channel, spec, self.message_size), self._streams.discard)
         self._streams.add(stream)
         return stream
 

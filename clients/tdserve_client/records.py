@@ -1,156 +1,91 @@
-"""A stream's buffered transitions. Making one copies and checks it, and is nearly the whole cost of `Stream.send`."""
+"""A stream's buffered steps. Making one converts, copies and checks it, and is nearly the whole cost of `send`."""
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from tdserve_client.columns import Columns, Csr
-from tdserve_client.rows import (
-    FLOAT,
-    INDEX,
-    NUMBER_TYPES,
-    Layout,
-    SparseRow,
-    check_not_flags,
-    check_range,
-    invalid,
-    numbers,
-    sparsified,
-)
+from tdserve_client import inputs
+from tdserve_client.batch import NO_ROWS, TERMINATED, Batch, InputSpec
+from tdserve_client.inputs import batches, features, outcomes
+from tdserve_client.inputs.features import Packed, packed
+from tdserve_client.inputs.outcomes import Tables, of_one, unpack
 
-Copy = bytes | tuple[bytes, bytes]  # a dense row's values, or a sparse row's indices and values
-# The scalars, then both rows. Where a row is sparse: the scalars, then the indices and values of each row.
-Record = bytes | tuple[bytes, ...]
-
-SCALARS = np.dtype(
-    {"names": ["reward", "rho", "gamma", "terminated", "truncated"], "formats": [FLOAT] * 3 + ["?"] * 2, "itemsize": 32}
-)
-pack_scalars = struct.Struct("<3d2?6x").pack
-ONE = struct.pack("<d", 1)
+# Its kind, which it shares with those that it can be sent with; its size in bytes; its outcome, tables and row; and
+# a transition's next row or an observation's time.
+Record = tuple[Any, int, bytes, Tables, Packed, Any]
 
 # A float64's last byte holds its sign and the top of its exponent. This table maps those of NaN, infinity and every
 # size from 3e48 to a byte that is not ASCII, which finds suspect numbers in a short row far sooner than NumPy does.
-SUSPECT = bytes(0xFF if byte & 0x7F >= 0x4A else 0 for byte in range(256))
+_SUSPECT = bytes(0xFF if byte & 0x7F >= 0x4A else 0 for byte in range(256))
+_FLAGS = (0.0, 1.0)
 
 
-class Recorder:
-    """The usual forms of input take a quick path. Any other, and any mistake, is left to `Layout`."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._field, self._next_field = layout.fields
-        self._index_end = (layout.features or 0) + layout.index_base
-        self._set_width(layout.features)  # with an encoder, the first observation sets it
-
-    def record(
-        self, row: Any, reward: Any, row_next: Any, rho: Any, terminated: Any, truncated: Any, gamma: Any
-    ) -> Record:
-        if gamma is None:
-            gamma = self._layout.gamma
-        if type(rho) not in NUMBER_TYPES:  # spares the usual rho a call
-            check_not_flags(rho)
-        try:
-            scalars = pack_scalars(reward, rho, gamma, terminated, truncated)
-            usual = rho >= 0 and 0 <= gamma <= 1
-        except (struct.error, TypeError, ValueError):
-            usual = False
-        if not usual:
-            scalars = _pack_carefully(reward=reward, rho=rho, gamma=gamma, terminated=terminated, truncated=truncated)
-
-        values = self._copy(row, self._field)
-        if not terminated:
-            next_values = self._copy(row_next, self._next_field)
-        else:
-            next_values = bytes(len(values)) if isinstance(values, bytes) else (b"", b"")
-        record: Record
-        if isinstance(values, bytes) and isinstance(next_values, bytes):
-            record = floats = b"".join((scalars, values, next_values))
-        else:
-            record = scalars, *self._sparse(values), *self._sparse(next_values)
-            floats, values, next_values = b"".join(record[::2]), record[2], record[4]
-        if not floats[7::8].translate(SUSPECT).isascii():
-            _pack_carefully(reward=reward, rho=rho)
-            check_range(np.frombuffer(values, FLOAT), self._field)
-            check_range(np.frombuffer(next_values, FLOAT), self._next_field)
-        return record
-
-    def columns(self, records: list[Any]) -> Columns:
-        columns: Columns
-        if tuple in map(type, records):  # some rows are sparse, so all are sent that way
-            parts = list(zip(*map(self._sparse_record, records), strict=True))
-            scalars = np.frombuffer(b"".join(parts[0]), SCALARS)
-            columns = {self._field: _csr(parts[1], parts[2]), self._next_field: _csr(parts[3], parts[4])}
-        else:
-            table = np.frombuffer(b"".join(records), [("scalars", SCALARS), ("rows", FLOAT, (2, self._width))])
-            scalars = table["scalars"]
-            columns = {self._field: table["rows"][:, 0], self._next_field: table["rows"][:, 1]}
-        return columns | {name: scalars[name] for name in SCALARS.names or ()}
-
-    def _set_width(self, width: int | None) -> None:
-        self._width, self._shape = width, (width,)
-        self._pack_row = struct.Struct(f"<{width or 0}d").pack
-
-    def _copy(self, row: Any, field: str) -> Copy:
-        kind = type(row)
-        try:
-            if kind is np.ndarray:
-                if row.shape == self._shape:
-                    copy: bytes = (row if row.dtype is FLOAT else row.astype(FLOAT, casting="safe")).tobytes()
-                    return copy
-            elif (kind is list or kind is tuple) and row:
-                return self._pack_row(*row)
-            elif kind is dict:
-                indices = row["indices"].tolist() if type(row["indices"]) is np.ndarray else row["indices"]
-                count = len(indices)
-                if len(row) <= 2 and self._layout.index_base <= min(indices) and max(indices) < self._index_end:
-                    values = ONE * count if len(row) == 1 else struct.pack(f"<{count}d", *row["values"])
-                    return struct.pack(f"<{count}i", *indices), values
-            elif kind is int or kind is float:
-                return self._pack_row(row)
-        except (struct.error, KeyError, TypeError, ValueError):
-            pass
-
-        row = self._layout.row(row, field)
-        if isinstance(row, SparseRow):
-            return _sparse_copy(row)
-        if not len(row):
-            raise invalid(field, "is empty", "wrong_length")
-        if self._width is None:
-            self._set_width(len(row))
-        if len(row) != self._width:
-            raise invalid(field, f"has {len(row)} values; the stream's first had {self._width}", "wrong_length")
-        return bytes(row.data)
-
-    def _sparse(self, copy: Copy) -> tuple[bytes, bytes]:
-        if isinstance(copy, tuple):
-            return copy
-        return _sparse_copy(sparsified(np.frombuffer(copy, FLOAT), self._layout.index_base))
-
-    def _sparse_record(self, record: Record) -> tuple[bytes, ...]:
-        if isinstance(record, tuple):
-            return record
-        start, middle = SCALARS.itemsize, (SCALARS.itemsize + len(record)) // 2
-        return record[:start], *self._sparse(record[start:middle]), *self._sparse(record[middle:])
+def transition(
+    spec: InputSpec, phi: Any, reward: Any, phi_next: Any, rho: Any, terminated: Any, truncated: Any, gamma: Any
+) -> Record:
+    outcome, tables = of_one(spec, reward, rho, gamma, terminated, truncated)
+    _, rho, gamma, terminated, truncated = unpack(outcome)
+    row = packed(phi, spec, spec.row_field)
+    next_row = None if terminated else packed(phi_next, spec, spec.next_field)
+    if type(row) is bytes and type(next_row) is bytes:
+        floats, sound = b"".join((outcome, row, next_row)), True
+    else:
+        floats, sound = _floats(spec, outcome, row, next_row)
+    sound = sound and rho >= 0 and 0 <= gamma <= 1 and terminated in _FLAGS and truncated in _FLAGS
+    if tables or not (sound and floats[7::8].translate(_SUSPECT).isascii()):
+        inputs.check(batches.joined(spec, [outcome], [tables], [row], [next_row], batches.ONE), spec)
+        return _kind(spec, False, tables), len(floats) + _size(tables), outcome, tables, row, next_row
+    return (False, ()), len(floats), outcome, tables, row, next_row
 
 
-def _sparse_copy(row: SparseRow) -> tuple[bytes, bytes]:
-    return row.indices.astype(INDEX).tobytes(), row.values.astype(FLOAT).tobytes()
+def observation(spec: InputSpec, batch: Batch, continuing: bool) -> tuple[Record, bool]:
+    """The record of a converted observation, and whether an episode is open after it."""
+    outcome, tables, (values, indptr, indices) = batch.outcomes.tobytes(), batch.tables, batch.phi
+    row: Packed = (indices.tobytes(), values.tobytes()) if len(indptr) else values.tobytes()
+    _, rho, gamma, terminated, truncated = unpack(outcome)
+    floats, sound = _floats(spec, outcome, row)
+    sound = sound and rho >= 0 and 0 <= gamma <= 1 and terminated in _FLAGS and truncated in _FLAGS
+    if tables or not (sound and floats[7::8].translate(_SUSPECT).isascii()):
+        inputs.check(batch, spec, np.array([continuing]))
+    if batch.blank is not None:
+        row = None
+    time = np.nan if batch.times is None else batch.times.item()
+    is_open = row is not None and not (continuing and (terminated or truncated))
+    return (_kind(spec, True, tables), len(floats) + _size(tables), outcome, tables, row, time), is_open
 
 
-def _csr(indices: Sequence[bytes], values: Sequence[bytes]) -> Csr:
-    indptr = np.cumsum([0, *map(len, indices)]) // INDEX.itemsize
-    return Csr(indptr, np.frombuffer(b"".join(indices), INDEX), np.frombuffer(b"".join(values), FLOAT))
+def joined(spec: InputSpec, records: Sequence[Record]) -> Iterator[Batch]:
+    for (observed, _), run in groupby(records, itemgetter(0)):
+        _, _, steps, tables, rows, rest = zip(*run, strict=True)
+        if not observed:
+            yield batches.joined(spec, steps, tables, rows, rest)
+            continue
+        table = np.frombuffer(b"".join(steps)).reshape(len(steps), -1)
+        blank = np.array([row is None for row in rows]) if table[:, TERMINATED].any() else None
+        times = np.array(rest) if spec.signals and not np.isnan(rest).all() else None
+        column, stacked = features.stacked(rows, spec, "observe"), outcomes.stacked_tables(tables, table)
+        yield Batch(column, NO_ROWS, table, tables=stacked, observed=True, blank=blank, times=times)
 
 
-def _pack_carefully(**scalars: Any) -> bytes:
-    """Take one-element arrays for numbers, and name whatever is wrong."""
-    packed = np.zeros(1, SCALARS)
-    for name, value in scalars.items():
-        array = numbers(value, name)
-        if array.size != 1:
-            raise invalid(name, f"must be one number, not {array.size}", "wrong_length")
-        check_range(array.reshape(()), name)
-        packed[name] = array.item()
-    return packed.tobytes()
+def _floats(spec: InputSpec, outcome: bytes, *rows: Packed) -> tuple[bytes, bool]:
+    """All the numbers of a step, and whether its indices are in range."""
+    floats, sound = outcome, True
+    for row in rows:
+        if type(row) is tuple:
+            floats += row[1]
+            sound = sound and max(memoryview(row[0]).cast("I"), default=0) < spec.width
+        elif type(row) is bytes:
+            floats += row
+    return floats, sound
+
+
+def _kind(spec: InputSpec, observed: bool, tables: Tables) -> Any:
+    """Steps with other tables go in other messages, or one table would blow the others' single numbers up."""
+    return observed, tuple((field, table is spec.gammas) for field, table in tables.items()) if tables else ()
+
+
+def _size(tables: Tables) -> int:
+    return sum(table.nbytes for table in tables.values()) if tables else 0

@@ -1,28 +1,28 @@
 """One named learner on the server."""
 
-import json
 import os
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from tdserve_client.columns import as_rows, check, cut, gather, to_message
-from tdserve_client.errors import TdserveError
+from tdserve_client import inputs, messages
+from tdserve_client.batch import Batch, Rows
 from tdserve_client.files import whole_file
 from tdserve_client.pool import Pool
 from tdserve_client.results import Reply, Weights
-from tdserve_client.rows import FLOAT, INDEX, Layout, SparseRow, check_not_flags, invalid, is_scipy, plain
+from tdserve_client.sender import Sender
+from tdserve_client.settings import input_spec, settings_json
 from tdserve_client.stream import Stream
 from tdserve_client.transport.channel import encode
 from tdserve_client.transport.endpoint import JSON, MSGPACK
-from tdserve_client.transport.retry import Outage
 
 
 class Session:
-    """Get one from `Client.session`. Its `learn` and `learn_many` calls share one stream, so traces run through them.
+    """Get one from `Client.session`. Its calls that learn share one stream, so traces run through them.
 
-    A row is a list, an array, {"indices", "values"} or a SciPy sparse row. With an encoder, rows are observations,
-    which may also be named `obs` and `obs_next`.
+    A row is a list, an array, {"indices", "values"}, a SciPy sparse row, or values by name. With an encoder, rows are
+    observations, which may also be named `obs` and `obs_next`. Where the session lists predictions, `reward`, `rho`
+    and `gamma` may have a value for each, and every answer has.
     """
 
     def __init__(self, pool: Pool, description: dict[str, Any]) -> None:
@@ -30,127 +30,100 @@ class Session:
         self._pool = pool
         self._endpoint = pool.endpoint
         self._path = f"/v1/sessions/{self.name}"
-        self._layout = Layout.of(description["config"])
+        self._spec = input_spec(description)
         self._channel = pool.channel(self._path)
+        self._sender = Sender(self._channel, self._spec, pool.message_size)
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r} at {self._endpoint.url}>"
 
     def learn(
-        self,
-        phi: Any = None,
-        reward: Any = None,
-        phi_next: Any = None,
-        rho: float = 1.0,
-        terminated: bool = False,
-        truncated: bool = False,
-        gamma: float | None = None,
-        *,
-        obs: Any = None,
-        obs_next: Any = None,
-    ) -> Reply:
+        self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = 1.0, terminated: Any = False,
+        truncated: Any = False, gamma: Any = None, *, obs: Any = None, obs_next: Any = None,
+    ) -> Reply:  # fmt: skip
         """Learn one transition, and wait until it is stored."""
-        phi, phi_next = self._layout.either(phi, phi_next, obs, obs_next)
-        check_not_flags(rho)
-        field, next_field = self._layout.fields
-        fields = {field: self._row(phi, field), "rho": rho}
-        if terminated:
-            fields["terminated"] = terminated
-        else:
-            fields[next_field] = self._row(phi_next, next_field)
-        if truncated:
-            fields["truncated"] = truncated
-        if reward is not None:
-            fields["reward"] = float(reward) if isinstance(reward, bool | np.bool_) else reward
-        if gamma is not None:
-            fields["gamma"] = gamma
-        with self._channel.lock:
-            self._channel.send(fields, 1, wait=True)
-            return self._channel.last_reply
+        batch = inputs.transition(self._spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
+        return self._sender.learn_one(batch)
 
     def learn_many(
-        self,
-        phi: Any = None,
-        reward: Any = None,
-        phi_next: Any = None,
-        rho: Any = None,
-        terminated: Any = None,
-        truncated: Any = None,
-        gamma: Any = None,
-        *,
-        obs: Any = None,
-        obs_next: Any = None,
-    ) -> Reply:
+        self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = None, terminated: Any = None,
+        truncated: Any = None, gamma: Any = None, *, obs: Any = None, obs_next: Any = None,
+    ) -> Reply:  # fmt: skip
         """Learn any number of transitions in order, and wait until they are stored.
 
         `rho`, `gamma` and the flags may be one value for all. Bad shapes and numbers are refused before anything
-        is sent. If the server refuses a later part, the error says how many transitions were learned.
+        is sent. If the server refuses a later part, the error's `learned` says how many transitions were learned.
         """
-        phi, phi_next = self._layout.either(phi, phi_next, obs, obs_next)
-        if rho is not None:
-            check_not_flags(rho)
-        columns = gather(
-            self._layout, phi, phi_next, reward, rho=rho, terminated=terminated, truncated=truncated, gamma=gamma
-        )
-        count = len(columns["reward"])
-        if not count:
-            return Reply(applied=0, steps=self.steps)
-        check(columns, self._pool.message_size)
-        channel = self._channel
-        with channel.lock:
-            before = channel.learned
-            try:
-                for _, piece in cut(columns, self._pool.message_size):
-                    channel.send(to_message(piece, self._layout), len(piece["reward"]))
-                channel.settle(wait=True)
-            except BaseException as error:
-                channel.abandon(error)
-                if isinstance(error, TdserveError) and channel.learned > before:
-                    error.detail += f"; the first {channel.learned - before:,} of {count:,} transitions were learned"
-                raise
-            last = channel.last_reply
-            return Reply(count, last.steps, last.value, last.td_error, last.duplicate)
+        batch = inputs.transitions(self._spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
+        return self._sender.learn_many(batch)[0] if len(batch) else Reply(applied=0, steps=self.steps)
+
+    def predict_and_learn(
+        self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = None, terminated: Any = None,
+        truncated: Any = None, gamma: Any = None, *, obs: Any = None, obs_next: Any = None,
+    ) -> Any:  # fmt: skip
+        """Learn as `learn_many` does, and return each row's value from just before its own update."""
+        batch = inputs.transitions(self._spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
+        return self._sender.learn_many(batch, each=True)[1]
+
+    def observe(
+        self, row: Any, reward: Any = None, *, rho: Any = 1.0, gamma: Any = None, terminated: Any = False,
+        truncated: Any = False, time: Any = None,
+    ) -> Reply:  # fmt: skip
+        """Learn the step from the last observed row to this one, or begin an episode. `value` is this row's."""
+        batch = inputs.observation(self._spec, row, reward, rho, terminated, truncated, gamma, time)
+        reply = self._sender.learn_one(batch)
+        if reply.duplicate:
+            reply.value = self._value_again(batch)
+        return reply
+
+    def observe_many(
+        self, rows: Any, reward: Any = None, *, rho: Any = None, gamma: Any = None, terminated: Any = None,
+        truncated: Any = None, time: Any = None,
+    ) -> Any:  # fmt: skip
+        """Observe any number of rows in order, and return the value of each."""
+        batch = inputs.observations(self._spec, rows, reward, rho, terminated, truncated, gamma, time)
+        return self._sender.learn_many(batch, each=True)[1]
 
     def stream(self) -> Stream:
-        """A new stream, with a trace of its own, for sending transitions one at a time without waiting."""
-        return self._pool.stream(self._path, self._layout)
+        """A new stream, with a trace of its own, for sending steps one at a time without waiting."""
+        return self._pool.stream(self._path, self._spec)
 
-    def predict(self, phi: Any = None, fresh: bool = True, *, obs: Any = None) -> Any:
+    def predict(self, phi: Any = None, fresh: bool = True, *, obs: Any = None, stderr: bool = False) -> Any:
         """The value of a row, as a float, or of each of several rows, as an array.
 
-        With `fresh` false, a least-squares method answers from its last solution and does not solve again.
+        With `fresh` false, nothing is solved for it. With `stderr`, the answer is a pair: the values, and their
+        standard errors, which are infinite for rows unlike anything seen.
         """
-        phi, _ = self._layout.either(phi, None, obs, None)
-        field = self._layout.fields[0]
-        if not self._is_several(phi):
-            with self._channel.lock:
-                value = self._channel.ask({field: self._row(phi, field), "fresh": bool(fresh)}).value
-            assert value is not None
-            return value
-        pieces = cut({field: as_rows(self._layout, phi, field)}, 8 * self._pool.message_size)
-        # Observations go as nested lists: raw bytes would not say how wide each is.
-        messages = ({"columns": piece} if field == "obs" else to_message(piece, self._layout) for _, piece in pieces)
-        return np.concatenate([np.zeros(0), *(self._predict(message, fresh)["values"] for message in messages)])
+        rows, several = inputs.rows(self._spec, phi, obs)
+        values, errors = (self._predict_many if several else self._predict_one)(rows, bool(fresh), bool(stderr))
+        return (values, errors) if stderr else values
 
-    def weights(self, top: int | None = None, min_abs: float = 0) -> Weights:
-        """The non-zero weights in index order, or the `top` largest in size, largest first."""
-        query = {"min_abs": min_abs} if top is None else {"min_abs": min_abs, "top": top}
-        found = self._request("GET", "/weights", params=query)
+    def weights(
+        self, top: int | None = None, min_abs: float = 0, *, order: Literal["size", "effect"] = "size",
+        prediction: str | None = None,
+    ) -> Weights:  # fmt: skip
+        """The non-zero weights in index order, or the `top` largest in size, largest first.
+
+        With `order="effect"` they are ranked by weight times the feature's spread, which `effects` then holds.
+        """
+        order_given = None if order == "size" else order
+        found = self._read("/weights", top=top, min_abs=min_abs, order=order_given, prediction=prediction)
         indices, values = np.array(found["indices"], np.int64), np.array(found["values"], np.float64)
         counts = found["steps"], found["features"], found["nonzero"]
-        return Weights(*counts, indices, values, found.get("names"), found.get("index_base", 0))
+        effects = messages.array(found.get("effects"))
+        return Weights(*counts, indices, values, found.get("names"), found.get("index_base", 0), effects)
 
-    def state(self) -> dict[str, Any]:
+    def state(self, *, prediction: str | None = None) -> dict[str, Any]:
         """The step count, `theta`, and the algorithm's own vectors and matrices."""
-        return self._request("GET", "/state")
+        return self._read("/state", prediction=prediction)
 
     def describe(self) -> dict[str, Any]:
         """The name, config, counts, status and diagnostics."""
-        return self._request("GET")
+        return self._read("")
 
-    def history(self) -> dict[str, Any]:
+    def history(self, *, prediction: str | None = None) -> dict[str, Any]:
         """The learning curve."""
-        return self._request("GET", "/history")
+        return self._read("/history", prediction=prediction)
 
     @property
     def steps(self) -> int:
@@ -164,30 +137,21 @@ class Session:
     def config(self) -> dict[str, Any]:
         return dict(self.describe()["config"])
 
-    def update(self, **settings: Any) -> dict[str, Any]:
+    def update(self, *, prediction: str | None = None, **settings: Any) -> dict[str, Any]:
         """Change `alpha`, `beta` or `eta` from the next transition on."""
-        return self._request("PATCH", content=settings_json(settings), headers=JSON)
+        query, body = _given(prediction=prediction), settings_json(settings)
+        return dict(self._endpoint.change(self.name, "PATCH", self._path, JSON, content=body, params=query))
 
     def reset(self) -> dict[str, Any]:
         """Forget what was learned."""
-        return self._request("POST", "/reset")
+        description = self._endpoint.change(self.name, "POST", f"{self._path}/reset")
+        with self._channel.lock:
+            self._channel.forget_observation()
+        return dict(description)
 
     def delete(self) -> None:
         """Remove the session from the server."""
-        repeated = False
-
-        def attempt(patience: float) -> None:
-            nonlocal repeated
-            try:
-                self._endpoint.try_once("DELETE", self._path, patience)
-            except Outage:
-                repeated = True
-                raise
-            except TdserveError as error:
-                if not (repeated and error.status == 404):  # else only the first answer was lost
-                    raise
-
-        self._endpoint.persist(attempt)
+        self._endpoint.change(self.name, "DELETE", self._path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, for `Client.load` or `Learner.load`. A file at `path` is replaced only by a whole one."""
@@ -198,48 +162,43 @@ class Session:
 
         self._endpoint.persist(attempt)
 
-    def _request(self, method: str, route: str = "", **options: Any) -> dict[str, Any]:
-        answer: dict[str, Any] = self._endpoint.request(method, self._path + route, **options)
+    def _read(self, route: str, **query: Any) -> dict[str, Any]:
+        answer: dict[str, Any] = self._endpoint.request("GET", self._path + route, params=_given(**query))
         return answer
 
-    def _predict(self, message: dict[str, Any], fresh: bool) -> dict[str, Any]:
-        route = "/predict" if fresh else "/predict?fresh=false"
-        return self._request("POST", route, content=encode(message), headers=MSGPACK)
+    def _value_again(self, observed: Batch) -> Any:
+        """Stands in for the value in a reply that was lost. That of a reading depends on more than its row."""
+        count = self._spec.predictions
+        if self._spec.signals or observed.blank is not None:
+            value = np.nan if self._spec.signals else 0.0
+            return np.full(count, value) if count else value
+        return self._predict_one(observed.phi, fresh=False, stderr=False)[0]
 
-    def _row(self, row: Any, field: str) -> Any:
-        converted = self._layout.row(row, field)
-        if isinstance(converted, SparseRow):
-            return {"indices": converted.indices.astype(INDEX).tolist(), "values": converted.values.astype(FLOAT)}
-        return converted.data
+    def _predict_one(self, row: Rows, fresh: bool, stderr: bool) -> tuple[Any, Any]:
+        spec = self._spec
+        question = {spec.row_field: messages.row(row, spec), "fresh": fresh}
+        with self._channel.lock:
+            reply = self._channel.ask(question | _given(stderr=stderr or None, raw=bool(spec.predictions) or None))
+        errors = messages.array(reply.stderr)
+        if errors is None:
+            errors = np.inf
+        return messages.array(reply.value), errors
 
-    def _is_several(self, rows: Any) -> bool:
-        if isinstance(rows, dict):
-            return "indptr" in rows
-        if isinstance(rows, np.ndarray) and rows.shape == (self._layout.features, 1) != (1, 1):
-            return False  # one row, as a column
-        if isinstance(rows, tuple) and self._layout.features is None:
-            return False  # one observation, in parts
-        if isinstance(rows, list | tuple):
-            return not rows or isinstance(rows[0], dict | list | tuple) or is_scipy(rows[0]) or np.ndim(rows[0]) > 0
-        return np.ndim(rows) > 1
+    def _predict_many(self, rows: Rows, fresh: bool, stderr: bool) -> tuple[Any, Any]:
+        spec, count = self._spec, rows.length(self._spec.width)
+        inputs.check_rows(rows, spec, spec.row_field + "[{row}]")
+        answers = np.empty((1 + stderr, count, spec.predictions or 1))
+        row_bytes = 8 * (answers[:, :1].size + (0 if rows.is_sparse else spec.width))
+        options = {"params": {"fresh": fresh, "stderr": stderr}, "headers": MSGPACK}
+        for start, stop in messages.cuts(count, 8 * self._pool.message_size, row_bytes, rows):
+            columns = {spec.row_field: messages.column(rows.part(start, stop, spec.width), spec)}
+            body = encode({"columns": columns, "count": stop - start, "raw": True})
+            reply = self._endpoint.request("POST", f"{self._path}/predict", content=body, **options)
+            for answer, field in zip(answers, ("values", "stderr"), strict=False):
+                answer[start:stop] = messages.array(reply[field]).reshape(stop - start, -1)
+        shaped = answers if spec.predictions else answers[:, :, 0]
+        return shaped[0], shaped[-1]
 
 
-def settings_json(settings: dict[str, Any]) -> str:
-    try:
-        return json.dumps(settings, default=plain, allow_nan=False)
-    except ValueError:
-        for name, value in json.loads(json.dumps(settings, default=plain)).items():
-            _require_finite(value, name)
-        raise
-
-
-def _require_finite(value: Any, field: str) -> None:
-    """JSON has no NaN or infinity, so the server could only point at a byte."""
-    if isinstance(value, dict):
-        for name, part in value.items():
-            _require_finite(part, f"{field}.{name}")
-    elif isinstance(value, list):
-        for position, part in enumerate(value):
-            _require_finite(part, f"{field}[{position}]")
-    elif isinstance(value, float) and not np.isfinite(value):
-        raise invalid(field, f"is {value}; it must be finite", "not_finite")
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -13,6 +13,7 @@ from tdserve_client.inputs.features import row as one_row
 from tdserve_client.inputs.outcomes import of_one
 
 ONE, COLUMNS = "{field}", "{field}[{row}]"
+SHIFTED = "shifted"  # as `phi_next`: `phi` has one more row, and each row is followed by the next
 _ONE_OUTCOME = (1, len(OUTCOME_FIELDS))
 
 
@@ -22,7 +23,7 @@ def transition(
 ) -> Batch:  # fmt: skip
     try:
         if obs is not None or obs_next is not None or spec.signals:
-            phi, phi_next = _either(spec, phi, phi_next, obs, obs_next)
+            phi, phi_next = either(spec, phi, phi_next, obs, obs_next)
         outcome, tables = of_one(spec, reward, rho, gamma, terminated, truncated)
         row = one_row(phi, spec, spec.row_field)
         if terminated is not False and outcomes.is_terminated(outcome):
@@ -43,15 +44,18 @@ def transitions(
 ) -> Batch:  # fmt: skip
     """A column for each field. If `count` is given, every column must agree with it."""
     try:
-        phi, phi_next = _either(spec, phi, phi_next, obs, obs_next)
+        phi, phi_next = either(spec, phi, phi_next, obs, obs_next)
         if count is None and (spec.predictions or 1) == 1:
             reward = vector(reward, "reward")
             count = len(reward)
-        rows = features.column(phi, spec, spec.row_field, count)
-        count = rows.length(spec.width)
+        shifted = isinstance(phi_next, str) and phi_next == SHIFTED
+        rows = features.column(phi, spec, spec.row_field, None if count is None else count + shifted)
+        count = max(rows.length(spec.width) - shifted, 0) if count is None else count
         table, tables = outcomes.of_many(spec, (reward, rho, gamma, terminated, truncated), count)
         ended = table[:, TERMINATED] != 0
-        if ended.all() and features.is_empty(phi_next):
+        if shifted and rows.length(spec.width):
+            rows, next_rows = rows.part(0, count, spec.width), rows.part(1, count + 1, spec.width)
+        elif ended.all() and features.is_empty(phi_next):
             next_rows = features.zeros(count, spec, rows.is_sparse)
         else:
             next_rows = features.column(phi_next, spec, spec.next_field, count, skipped=ended)
@@ -138,7 +142,7 @@ def rows(
 ) -> tuple[Rows, bool]:
     """The row or rows to predict for, and whether they are several. Unless `several` says so, their shape does."""
     try:
-        given = phi if obs is None else _either(spec, phi, None, obs, None)[0]
+        given = phi if obs is None else either(spec, phi, None, obs, None)[0]
         if features.is_several(given, spec) if several is None else several:
             return features.column(given, spec, spec.row_field, count), True
         return one_row(given, spec, spec.row_field), False
@@ -166,7 +170,8 @@ def _only_readings(field: str) -> TdserveError:
     return InvalidInput("unknown_field", "a session of signals takes only readings: send observe", field)
 
 
-def _either(spec: InputSpec, phi: Any, phi_next: Any, obs: Any, obs_next: Any) -> tuple[Any, Any]:
+def either(spec: InputSpec, phi: Any, phi_next: Any, obs: Any, obs_next: Any) -> tuple[Any, Any]:
+    """The row and next row, under whichever names the caller gave them."""
     if spec.signals:
         raise _only_readings("phi")
     for field, named, placed in (("obs", obs, phi), ("obs_next", obs_next, phi_next)):

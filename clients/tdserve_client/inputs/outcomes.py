@@ -22,7 +22,7 @@ from tdserve_client.inputs.arrays import (
 Tables = dict[str, Floats] | None
 
 _pack = struct.Struct(f"{len(OUTCOME_FIELDS)}d").pack
-_unpack_number = struct.Struct("d").unpack_from
+unpack = struct.Struct(f"{len(OUTCOME_FIELDS)}d").unpack
 
 
 def of_one(
@@ -60,13 +60,13 @@ def of_one(
                 wanted = f"it takes one, or one for each of the {spec.predictions} predictions"
             raise InvalidInput("wrong_length", f"{field} has {len(values)} values; {wanted}", field)
         if len(values) > 1:
-            tables[field] = np.ascontiguousarray(values, np.float64)[None]
+            tables[field] = values.astype(np.float64)[None]
         outcome.append(float(values[0]) if len(values) == 1 else 0.0)
     return _pack(*outcome), tables or None
 
 
 def is_terminated(outcome: bytes) -> bool:
-    return bool(_unpack_number(outcome, 8 * TERMINATED)[0])
+    return bool(unpack(outcome)[TERMINATED])
 
 
 def of_many(spec: InputSpec, given: Sequence[Any], count: int, observed: bool = False) -> tuple[Floats, Tables]:
@@ -111,12 +111,18 @@ def stacked_tables(tables: Sequence[Tables], outcomes: Floats) -> Tables:
     return stacked
 
 
+def refuse_flags(rho: Array) -> None:
+    """`rho` comes fourth, where many callers expect to put `done`."""
+    if rho.dtype.kind == "b":
+        detail = "rho is a ratio, not true or false; an episode's end goes in terminated, as in terminated=done"
+        raise InvalidInput("wrong_type", detail, "rho")
+
+
 def _or_default(given: Any, place: int, spec: InputSpec, observed: bool) -> Array | float | None:
     if not left_out(given):
         values = numbers(given, OUTCOME_FIELDS[place], observed)
-        if place == RHO and values.dtype.kind == "b":  # it comes fourth, where many callers expect to put `done`
-            detail = "rho is a ratio, not true or false; an episode's end goes in terminated, as in terminated=done"
-            raise InvalidInput("wrong_type", detail, "rho")
+        if place == RHO:
+            refuse_flags(values)
         return values
     if place == REWARD:
         return np.nan if observed else None

@@ -11,58 +11,73 @@ import msgspec
 
 from tdserve_client.errors import TdserveError
 from tdserve_client.results import Reply
-from tdserve_client.rows import plain, too_long
+from tdserve_client.transport import forks
 from tdserve_client.transport.links import Link, SessionDeleted
 from tdserve_client.transport.retry import Outage, Retry
 
 WINDOW_MESSAGES = 512  # the server recognises a resend of its last 1,024
 WINDOW_BYTES = 8 * 2**20
 
-_pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
-
-
-def encode(fields: dict[str, Any]) -> bytes:
-    try:
-        return _pack(fields)
-    except OverflowError:
-        for name, value in fields.items():
-            try:
-                _pack(value)
-            except OverflowError:
-                raise too_long(name) from None
-        raise
+Fields = dict[str, Any]
+encode = msgspec.msgpack.Encoder().encode
 
 
 class Message(NamedTuple):
     body: bytes
-    transitions: int  # none in a question
+    transitions: int | None  # how many it should teach; None in a question
+    memory: Fields | None  # the observation that the stream remembers after it
+    on_reply: Callable[[Reply], None] | None
 
 
 class Channel:
-    """Hold `lock` to use one. After an error, what was unanswered is dropped and the channel can be used again."""
+    """Hold `lock` to use one. After an error, what was unanswered is dropped and the channel can be used again.
+
+    Where a stream has to go on under a new name, it first repeats the observation that the old one remembered, so that
+    the step from that row is not lost.
+    """
 
     def __init__(self, connect: Callable[["Channel"], Link], retry: Retry) -> None:
-        self.lock = threading.RLock()
         self.learned = 0  # transitions answered so far
         self.last_reply = Reply(0, 0)
         self._connect = connect
         self._retry = retry
         self._link: Link | None = None
+        self.start_afresh()
+        forks.watch(self)
+
+    def start_afresh(self) -> None:
+        self.lock = threading.RLock()
+        if self._link is not None:
+            self._link.drop()
+        self._link = None
         self._link_has_answered = False
         self._unanswered: deque[Message] = deque()
         self._unanswered_bytes = 0
         self._sent = 0  # how many of the unanswered went out on this link
         self._in_doubt = 0  # how many of them went out on a link since lost
+        self._memory: Fields | None = None  # as of the last answer
+        self._retry.reset()
         self._start_stream()
 
-    def send(self, fields: dict[str, Any], transitions: int, wait: bool = False) -> None:
+    @property
+    def memory(self) -> Fields | None:
+        """The observation that the stream will remember once everything sent is learned."""
+        return self._unanswered[-1].memory if self._unanswered else self._memory
+
+    def forget_observation(self) -> None:
+        self._memory = None
+
+    def send(
+        self, fields: Fields, transitions: int, memory: Fields | None = None,
+        on_reply: Callable[[Reply], None] | None = None, wait: bool = False,
+    ) -> None:  # fmt: skip
         """Send a message ahead, waiting only while the window is full, or with `wait` for every answer."""
-        self._enqueue(fields, transitions)
+        self._enqueue(fields, transitions, memory, on_reply)
         self.settle(wait)
 
-    def ask(self, question: dict[str, Any]) -> Reply:
+    def ask(self, question: Fields) -> Reply:
         """Predict for one row. A question changes nothing, so it has no number."""
-        self._enqueue({"predict": question}, 0)
+        self._enqueue({"predict": question}, None, self.memory)
         self.settle(wait=True)
         return self.last_reply
 
@@ -88,10 +103,11 @@ class Channel:
         if not self._unanswered and isinstance(error, TdserveError):
             return
         self.disconnect()
-        doubtful = sum(message.transitions for message in islice(self._unanswered, self._in_doubt))
+        doubtful = sum(message.transitions or 0 for message in islice(self._unanswered, self._in_doubt))
         if doubtful and isinstance(error, TdserveError):
             error.detail += f"; {doubtful:,} unanswered transitions may or may not have been learned"
         self._unanswered.clear()
+        self._memory = None
         self._start_stream()
 
     def disconnect(self) -> None:
@@ -101,11 +117,14 @@ class Channel:
         if link is not None:
             link.close()
 
-    def _enqueue(self, fields: dict[str, Any], transitions: int) -> None:
-        if transitions:
+    def _enqueue(
+        self, fields: Fields, transitions: int | None, memory: Fields | None,
+        on_reply: Callable[[Reply], None] | None = None,
+    ) -> None:  # fmt: skip
+        if transitions is not None:
             fields["stream"], fields["seq"] = self._stream, self._next_seq
-        message = Message(encode(fields), transitions)
-        self._next_seq += bool(transitions)
+        message = Message(encode(fields), transitions, memory, on_reply)
+        self._next_seq += transitions is not None
         self._unanswered.append(message)
         self._unanswered_bytes += len(message.body)
 
@@ -128,8 +147,13 @@ class Channel:
         self._retry.reset()
         if isinstance(answer, Reply):
             self.last_reply, self._link_has_answered = answer, True
-            answer.applied = self._pop().transitions  # a duplicate's too: they were applied, and the reply was lost
+            message = self._pop()
+            if answer.duplicate:  # they were applied, and the reply was lost
+                answer.applied = message.transitions or 0
             self.learned += answer.applied
+            self._memory = message.memory
+            if message.on_reply is not None:
+                message.on_reply(answer)
         else:
             self._refused(answer)
         return True
@@ -150,7 +174,7 @@ class Channel:
         if error.code != "sequence":
             self._in_doubt = 0
             if len(self._unanswered) == 1:  # no gap in the data, so the stream and its trace go on
-                self._next_seq -= bool(self._pop().transitions)
+                self._next_seq -= self._pop().transitions is not None
         self._sent = 0
         raise error
 
@@ -160,5 +184,8 @@ class Channel:
         self._stream, self._next_seq = secrets.token_hex(12), 0
         messages, self._unanswered = self._unanswered, deque()
         self._unanswered_bytes = self._in_doubt = 0
+        memory, self._memory = self._memory, None
+        if memory is not None:
+            self._enqueue(dict(memory), 0, memory)
         for message in messages:
-            self._enqueue(msgspec.msgpack.decode(message.body), message.transitions)
+            self._enqueue(msgspec.msgpack.decode(message.body), *message[1:])

@@ -43,6 +43,9 @@ class Link(Protocol):
 
     def close(self) -> None: ...
 
+    def drop(self) -> None:
+        """Let go of the link without a word to the server: it is another process's."""
+
 
 class HttpLink:
     """A POST for each message."""
@@ -68,13 +71,15 @@ class HttpLink:
     def close(self) -> None:
         self._messages.clear()
 
+    drop = close
+
 
 class WebSocketLink:
     """The websockets protocol on a non-blocking socket: a reader thread would cost a hand-off for every reply."""
 
     def __init__(self, endpoint: Endpoint, path: str) -> None:
         uri = parse_uri(f"ws{str(endpoint.address).removeprefix('http')}{path}/stream")
-        self._protocol = ClientProtocol(uri)
+        self._protocol = ClientProtocol(uri, max_size=None)
         self._outgoing: deque[memoryview] = deque()
         self._replies: deque[bytes] = deque()
         self._fragments = b""
@@ -129,6 +134,9 @@ class WebSocketLink:
         if self._protocol.state is State.OPEN:
             self._protocol.send_close(CloseCode.NORMAL_CLOSURE)
             self._write()
+        self.drop()
+
+    def drop(self) -> None:
         self._resources.close()
 
     def _shake_hands(self, endpoint: Endpoint) -> None:

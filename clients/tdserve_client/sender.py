@@ -1,0 +1,80 @@
+"""Batches on their way into one stream."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tdserve_client import inputs, messages
+from tdserve_client.batch import TERMINATED, Batch, Floats, InputSpec
+from tdserve_client.errors import TdserveError
+from tdserve_client.results import Reply
+from tdserve_client.transport.channel import Channel, Fields
+
+
+class Sender:
+    def __init__(self, channel: Channel, spec: InputSpec, message_size: int) -> None:
+        self.channel = channel
+        self.spec = spec
+        self.message_size = message_size
+
+    def learn_one(self, batch: Batch) -> Reply:
+        """The server checks the numbers, and learns all or nothing."""
+        channel, spec = self.channel, self.spec
+        with channel.lock:
+            transitions, memory = self._outlook(batch) if batch.observed else (1, None)
+            channel.send(messages.one(batch, spec), transitions, memory, wait=True)
+            return self.last_reply()
+
+    def learn_many(self, batch: Batch, each: bool = False) -> tuple[Reply, Floats | None]:
+        """Check everything, send it and wait. With `each`, also give every row's values: NaN where a reply was lost."""
+        channel, spec = self.channel, self.spec
+        values = np.full((len(batch), spec.predictions or 1), np.nan) if each else None
+        with channel.lock:
+            steps = ~batch.episode_starts(channel.memory is not None)[0] if batch.observed else None
+            if steps is not None and len(steps):
+                steps[0] = False  # only the server knows for sure, and it refuses the first message whole
+            inputs.check(batch, spec, steps)
+            before = channel.learned
+            try:
+                self.send(batch, self.message_size, values)
+                channel.settle(wait=True)
+            except BaseException as error:
+                channel.abandon(error)
+                if isinstance(error, TdserveError) and channel.learned > before:
+                    error.learned = channel.learned - before
+                    error.detail += f"; the first {error.learned:,} of {len(batch):,} transitions were learned"
+                raise
+            last = self.last_reply()
+            reply = Reply(channel.learned - before, last.steps, last.value, last.td_error, last.duplicate)
+        return reply, values if values is None or spec.predictions else values[:, 0]
+
+    def send(self, batch: Batch, size: int, values: Floats | None = None) -> None:
+        """Send a checked batch ahead, in messages of about `size` bytes. The replies fill `values`."""
+        start, each = 0, values is not None
+        on_reply: Callable[[Reply], None] | None = None
+        for piece in messages.pieces(batch, self.spec, size, each):
+            if values is not None:
+                on_reply = partial(_fill, values[start : start + len(piece)])
+            transitions, memory = self._outlook(piece) if piece.observed else (len(piece), None)
+            self.channel.send(messages.many(piece, self.spec, each), transitions, memory, on_reply)
+            start += len(piece)
+
+    def last_reply(self) -> Reply:
+        reply = self.channel.last_reply
+        if self.spec.predictions:
+            reply.value, reply.td_error = messages.array(reply.value), messages.array(reply.td_error)
+        return reply
+
+    def _outlook(self, batch: Batch) -> tuple[int, Fields | None]:
+        """How many transitions these observations make, and what the stream remembers after them."""
+        continuing = self.channel.memory is not None
+        if len(batch) == 1 and not (batch.outcomes.item(TERMINATED) or batch.outcomes.item(-1)):
+            return int(continuing), messages.last_observation(batch, self.spec)
+        starts, continuing = batch.episode_starts(continuing)
+        return len(batch) - int(starts.sum()), messages.last_observation(batch, self.spec) if continuing else None
+
+
+def _fill(values: Floats, reply: Reply) -> None:
+    if reply.values is not None:
+        values[:] = messages.array(reply.values).reshape(values.shape)
