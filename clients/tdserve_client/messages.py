@@ -69,7 +69,7 @@ def many(batch: Batch, spec: InputSpec, each: bool) -> Fields:
             if table is not spec.gammas:
                 columns[field] = _raw(table) if len(table) == len(batch) else table.tolist()
         elif defaults[place] is None or (values != defaults[place]).any():
-            columns[field] = _raw(values) if place <= GAMMA else (values != 0).view(np.uint8).data
+            columns[field] = _raw(values) if place <= GAMMA else _flags(values)
     if batch.times is not None:
         columns["time"] = _raw(batch.times)
     wishes = {"each": each, "raw": each or bool(spec.predictions)}
@@ -127,6 +127,12 @@ def _observed(batch: Batch, spec: InputSpec) -> Any:
     if batch.blank is None or not batch.blank.any():
         return column(batch.phi, spec)
     return [[] if blank else row(batch.phi.part(n, n + 1, spec.width), spec) for n, blank in enumerate(batch.blank)]
+
+
+def _flags(values: Floats) -> Any:
+    """An observation's may be anything, as those that begin an episode are ignored."""
+    flags = values == 1
+    return flags.view(np.uint8).data if (flags == values).all() else {"dtype": "float64", "data": _raw(values)}
 
 
 def _raw(values: Floats) -> memoryview:

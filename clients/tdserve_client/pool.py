@@ -29,14 +29,14 @@ class Pool:
         self._linked: dict[Channel, None] = {}  # oldest first
         self._streams: set[Stream] = set()
 
-    def channel(self, path: str) -> Channel:
+    def channel(self, path: str, stream: str | None) -> Channel:
         """A channel whose link may be closed, while it is idle, to make room for another's."""
 
         def connect(channel: Channel) -> Link:
             self._make_room(channel)
             return self._connect(path)
 
-        return Channel(connect, self._retry())
+        return Channel(connect, self._retry(), stream)
 
     def stream(self, path: str, spec: InputSpec) -> Stream:
         self.endpoint.check_open()

@@ -35,7 +35,7 @@ class Weights:
     values: NDArray[np.float64]
     names: list[str] | None = None
     index_base: int = 0
-    effects: NDArray[np.float64] | None = None  # each weight times its feature's spread, if ordered by that
+    effects: NDArray[np.float64] | None = None  # each weight's size times its feature's spread, if ranked by that
 
     def to_dense(self) -> NDArray[np.float64]:
         """One weight for each feature."""

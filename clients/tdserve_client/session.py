@@ -1,12 +1,14 @@
 """One named learner on the server."""
 
+import copy
 import os
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from tdserve_client import inputs, messages
 from tdserve_client.batch import Batch, Rows
+from tdserve_client.errors import InvalidInput
 from tdserve_client.files import whole_file
 from tdserve_client.pool import Pool
 from tdserve_client.results import Reply, Weights
@@ -31,8 +33,7 @@ class Session:
         self._endpoint = pool.endpoint
         self._path = f"/v1/sessions/{self.name}"
         self._spec = input_spec(description)
-        self._channel = pool.channel(self._path)
-        self._sender = Sender(self._channel, self._spec, pool.message_size)
+        self._open(None)
 
     def __repr__(self) -> str:
         return f"<Session {self.name!r} at {self._endpoint.url}>"
@@ -87,6 +88,14 @@ class Session:
     def stream(self) -> Stream:
         """A new stream, with a trace of its own, for sending steps one at a time without waiting."""
         return self._pool.stream(self._path, self._spec)
+
+    def on_stream(self, name: str) -> Self:
+        """The same session, whose calls go on from where the stream `name` stands. It should have one sender."""
+        if not name:
+            raise InvalidInput("bad_name", "a stream's name cannot be empty", "stream")
+        session = copy.copy(self)
+        session._open(name)
+        return session
 
     def predict(self, phi: Any = None, fresh: bool = True, *, obs: Any = None, stderr: bool = False) -> Any:
         """The value of a row, as a float, or of each of several rows, as an array.
@@ -161,6 +170,10 @@ class Session:
                 file.writelines(body.iter_bytes())
 
         self._endpoint.persist(attempt)
+
+    def _open(self, stream: str | None) -> None:
+        self._channel = self._pool.channel(self._path, stream)
+        self._sender = Sender(self._channel, self._spec, self._pool.message_size)
 
     def _read(self, route: str, **query: Any) -> dict[str, Any]:
         answer: dict[str, Any] = self._endpoint.request("GET", self._path + route, params=_given(**query))

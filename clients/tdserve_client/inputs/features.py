@@ -43,6 +43,8 @@ def row(value: Any, spec: InputSpec, field: str) -> Rows:
             return _new(Rows, (np.frombuffer(values), NO_INDICES, NO_INDICES))
         except (struct.error, OverflowError):
             pass
+    elif kind is bytes and len(value) == 8 * spec.width:
+        return _new(Rows, (np.frombuffer(value), NO_INDICES, NO_INDICES))
     elif kind is dict and spec.takes_sparse and (entries := sparse.packed(value, spec.index_base)):
         indptr = np.array((0, len(entries[0]) // 4), INT32)
         return _new(Rows, (np.frombuffer(entries[1]), indptr, np.frombuffer(entries[0], INT32)))
@@ -67,6 +69,8 @@ def packed(value: Any, spec: InputSpec, field: str) -> bytes | tuple[bytes, byte
             return spec.pack_row(*value)
         except (struct.error, OverflowError):
             pass
+    elif kind is bytes and len(value) == 8 * spec.width:
+        return value  # type: ignore[no-any-return]
     elif kind is dict and spec.takes_sparse and (found := sparse.packed(value, spec.index_base)):
         return found
     values, indptr, indices = row(value, spec, field)

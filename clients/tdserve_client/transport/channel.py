@@ -17,6 +17,7 @@ from tdserve_client.transport.retry import Outage, Retry
 
 WINDOW_MESSAGES = 512  # the server recognises a resend of its last 1,024
 WINDOW_BYTES = 8 * 2**20
+UNKNOWN_SEQ = 2**52  # no stream gets this far, so the server refuses it and says which it expects
 
 Fields = dict[str, Any]
 encode = msgspec.msgpack.Encoder().encode
@@ -33,19 +34,23 @@ class Channel:
     """Hold `lock` to use one. After an error, what was unanswered is dropped and the channel can be used again.
 
     Where a stream has to go on under a new name, it first repeats the observation that the old one remembered, so that
-    the step from that row is not lost.
+    the step from that row is not lost. A stream that is given a `name` keeps it, and asks the server where it stands.
     """
 
-    def __init__(self, connect: Callable[["Channel"], Link], retry: Retry) -> None:
+    def __init__(self, connect: Callable[["Channel"], Link], retry: Retry, name: str | None = None) -> None:
         self.learned = 0  # transitions answered so far
         self.last_reply = Reply(0, 0)
         self._connect = connect
         self._retry = retry
         self._link: Link | None = None
-        self.start_afresh()
+        self._begin(name)
         forks.watch(self)
 
     def start_afresh(self) -> None:
+        self._begin(None)
+
+    def _begin(self, name: str | None) -> None:
+        self._given_name = name
         self.lock = threading.RLock()
         if self._link is not None:
             self._link.drop()
@@ -167,6 +172,9 @@ class Channel:
 
     def _refused(self, error: TdserveError) -> None:
         """The oldest message was refused, and so will those behind it be."""
+        if error.code == "sequence" and self._next_seq >= UNKNOWN_SEQ:
+            self._renumber(error.expected or 0)
+            return
         # The server has forgotten the stream, or, as it never went away, someone has put an older snapshot in place.
         if error.code == "sequence" and not self._in_doubt and (error.expected == 0 or self._link_has_answered):
             self._start_stream()
@@ -179,13 +187,16 @@ class Channel:
         raise error
 
     def _start_stream(self) -> None:
-        """Take a new name, and number what is unanswered from 0."""
+        self._stream = self._given_name or secrets.token_hex(12)
+        self._renumber(UNKNOWN_SEQ if self._given_name else 0)
+
+    def _renumber(self, first: int) -> None:
+        """Number what is unanswered from `first`."""
         self.disconnect()
-        self._stream, self._next_seq = secrets.token_hex(12), 0
         messages, self._unanswered = self._unanswered, deque()
-        self._unanswered_bytes = self._in_doubt = 0
-        memory, self._memory = self._memory, None
-        if memory is not None:
-            self._enqueue(dict(memory), 0, memory)
+        self._next_seq, self._unanswered_bytes, self._in_doubt = first, 0, 0
+        if first == 0 and self._memory is not None:
+            self._enqueue(dict(self._memory), 0, self._memory)
+            self._memory = None
         for message in messages:
             self._enqueue(msgspec.msgpack.decode(message.body), *message[1:])

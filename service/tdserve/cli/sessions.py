@@ -2,7 +2,7 @@
 
 import zipfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,42 +10,63 @@ from tdserve.cli.terminal import AsJson, Name, Url, cell, connect, print_json, p
 from tdserve_client.errors import TdserveError
 
 File = Annotated[Path, typer.Argument(help="The snapshot, an .npz file.")]
+FIGURES = ("start_value", "td_rmse", "return_rmse")
 
 
-def sessions(url: Url = None, as_json: AsJson = False) -> None:
-    """List the sessions."""
+def sessions(
+    name: Annotated[str | None, typer.Argument(help="Show this session alone, with its predictions.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the sessions, or one session's predictions."""
     with connect(url) as client:
-        found = client.sessions()
+        found = client.sessions() if name is None else [client.session(name).describe()]
     if as_json:
-        print_json({"sessions": found, "next": None})
+        print_json({"sessions": found, "next": None} if name is None else found[0])
     elif found:
-        header = ["name", "algorithm", "status", "steps", "episodes", "nonzero", "start value"]
+        header = ["name", "algorithm", "status", "steps", "episodes", "nonzero", "start value", "predictions"]
         print_table([header, *map(_listed, found)], text_columns=3)
+        if name is not None and "predictions" in found[0]:
+            print()
+            _print_predictions(found[0])
     else:
         print(f"No sessions at {client.url}. Try: tdserve simulate chain")
 
 
 def weights(
     name: Name,
-    top: Annotated[int | None, typer.Option(min=1, help="Only this many, the largest in size first.")] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Only this many, the largest first.")] = None,
     min_abs: Annotated[float, typer.Option(min=0, help="Only those at least this large in size.")] = 0,
+    order: Annotated[
+        Literal["size", "effect"], typer.Option(help="What is large: the weight, or it times its feature's spread.")
+    ] = "size",
+    prediction: Annotated[str | None, typer.Option(help="Which prediction, where the session has several.")] = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a session's non-zero weights."""
     with connect(url) as client:
         session = client.session(name)
-        found, status = session.weights(top, min_abs), session.status
+        try:
+            found = session.weights(top, min_abs, order=order, prediction=prediction)
+        except TdserveError as error:
+            if error.field == "prediction":
+                error.field = "--prediction"
+            raise
+        described = session.describe()
     indices, values = found.indices.tolist(), found.values.tolist()
+    effects = None if found.effects is None else found.effects.tolist()
     if as_json:
-        fields = vars(found) | {"indices": indices, "values": values, "index_base": found.index_base or None}
-        print_json({key: value for key, value in fields.items() if value is not None})
+        lists = {"indices": indices, "values": values, "effects": effects, "index_base": found.index_base or None}
+        print_json({key: value for key, value in (vars(found) | lists).items() if value is not None})
         return
-    print(f"{name}: {status}, {found.steps:,} steps, {found.nonzero:,} of {found.features:,} weights non-zero")
-    names = [] if found.names is None else [["feature", *found.names]]
-    columns = [["index", *map(str, indices)], *names, ["weight", *values]]
+    own = next((each for each in described.get("predictions", ()) if each["name"] == prediction), described)
+    title = name if prediction is None else f"{name}, {cell(prediction)}"
+    print(f"{title}: {own['status']}, {found.steps:,} steps, {found.nonzero:,} of {found.features:,} weights non-zero")
+    labels = [["index", *map(str, indices)], *([] if found.names is None else [["feature", *found.names]])]
+    numbers = [["weight", *values], *([] if effects is None else [["effect", *effects]])]
     if values:
-        print_table(list(zip(*columns, strict=True)), text_columns=len(columns) - 1)
+        print_table(list(zip(*labels, *numbers, strict=True)), text_columns=len(labels))
 
 
 def reset(name: Name, url: Url = None, as_json: AsJson = False) -> None:
@@ -112,6 +133,22 @@ def _is_snapshot(file: Path) -> bool:
 
 
 def _listed(session: dict[str, Any]) -> list[Any]:
-    counts = session["steps"], session["episodes"], session["nonzero"]
-    start_value = session["diagnostics"]["start_value"]
-    return [session["name"], session["config"]["algorithm"], session["status"], *counts, start_value]
+    config, counts = session["config"], (session["steps"], session["episodes"], session["nonzero"])
+    algorithm = "signals" if "signals" in config else config.get("algorithm", "several")
+    predictions = len(session.get("predictions", ())) or 1
+    return [
+        session["name"],
+        algorithm,
+        session["status"],
+        *counts,
+        session["diagnostics"].get("start_value"),
+        predictions,
+    ]
+
+
+def _print_predictions(session: dict[str, Any]) -> None:
+    """With each figure that some prediction has."""
+    listed = session["predictions"]
+    figures = [figure for figure in FIGURES if any(each["diagnostics"].get(figure) is not None for each in listed)]
+    rows = [[each["name"], each["status"], *map(each["diagnostics"].get, figures)] for each in listed]
+    print_table([["prediction", "status", *figures], *rows], text_columns=2)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Problem = Literal["chain", "star", "boyan"]
 Target = Literal["dotted", "solid"]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as alpha=0.01. Repeatable.")
+]
 
 DEFAULT_STEPS = {"chain": 62_000, "star": 50_000, "boyan": 16_000}
 ENDLESS_RATE = 1000  # transitions a second
@@ -27,9 +30,7 @@ def simulate(
     url: Url = None,
     session: Annotated[str | None, typer.Option(help="The session.  [default: the simulator's name]")] = None,
     algorithm: Annotated[str | None, typer.Option(help="The algorithm.  [default: auto]")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as alpha=0.01. Repeatable.")
-    ] = None,
+    assignments: Assignments = None,
     steps: Annotated[int | None, typer.Option(min=0, help="How many transitions; 0 runs until stopped.")] = None,
     rate: Annotated[
         int | None, typer.Option(min=1, help=f"Transitions a second.  [default: no limit; {ENDLESS_RATE} if endless]")
@@ -49,11 +50,11 @@ def simulate(
 
     if problem != "star" and (target or reward):
         raise typer.BadParameter("only the star has it", param_hint="--target" if target else "--reward")
-    settings = dict(map(_parse_assignment, assignments or [])) | ({"algorithm": algorithm} if algorithm else {})
+    settings = dict(map(parse_assignment, assignments or [])) | ({"algorithm": algorithm} if algorithm else {})
     given: dict[str, Any] = {"noise": noise, "target": target, "reward": reward or None}
     problems = {"chain": simulators.Chain, "star": simulators.Star, "boyan": simulators.Boyan}
     simulator = problems[problem](seed, **{name: value for name, value in given.items() if value is not None})
-    if fixed := settings.keys() & {"features", "gamma", "encoder"}:
+    if fixed := settings.keys() & {"features", "gamma", "encoder", "predictions", "signals"}:
         raise typer.BadParameter(f"{min(fixed)} is the simulator's to choose", param_hint="--set")
     steps = DEFAULT_STEPS[problem] if steps is None else steps
     patience = retry_for if retry_for is not None else 30 if steps else math.inf
@@ -99,7 +100,7 @@ def feed(simulator: "Simulator", session: "Session", steps: int, rate: int | Non
                 time.sleep(due - now)
 
 
-def _parse_assignment(assignment: str) -> tuple[str, Any]:
+def parse_assignment(assignment: str) -> tuple[str, Any]:
     name, equals, text = (part.strip() for part in assignment.partition("="))
     if not (name and equals and text):
         raise typer.BadParameter(f"{assignment[:40]!r} is not of the form NAME=VALUE", param_hint="--set")
@@ -119,9 +120,10 @@ def _create_or_join(client: "Client", name: str, simulator: "Simulator", setting
         if error.status != 409:
             raise
         existing = client.session(name)
-        shape = existing.weights(top=1).features, existing.config["gamma"]
-        if not settings and shape == (len(simulator.feature_names), simulator.gamma):
-            return existing
+        if not (settings or existing.config.keys() & {"predictions", "signals", "encoder"}):
+            shape = existing.weights(top=1).features, existing.config["gamma"]
+            if shape == (len(simulator.feature_names), simulator.gamma):
+                return existing
         error.detail += " (--session)"
         raise
 
