@@ -69,6 +69,12 @@ def test_off_policy(server):
     assert learned == pytest.approx(exact, abs=0.05)
 
 
+def test_three_policies(server):
+    learned, exact = learned_and_exact(run(server, sys.executable, "three_policies.py"), rows=3)
+    assert (np.diff(exact) > 0.1).all()
+    assert learned == pytest.approx(exact, abs=0.03)
+
+
 @pytest.mark.skipif(not has_node_with_websocket(), reason="needs Node.js 20 or later")
 def test_javascript(server):
     learned, exact = learned_and_exact(run(server, "node", "--experimental-websocket", "random_walk.mjs"), rows=5)

@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -114,6 +115,40 @@ def test_reset_and_delete(tdserve, server, name):
     assert tdserve("reset", name, "--json")["steps"] == 0
     assert tdserve("delete", name) == f"Deleted {name}\n"
     assert server.http.get(f"/v1/sessions/{name}").status_code == 404
+
+
+def test_predictions_are_listed_and_weights_ranked_by_effect(tdserve, server, name):
+    phi = np.random.default_rng(0).normal(size=(200, 2)) * [1, 1e-4]
+    predictions = [{"name": "both"}, {"name": "twice", "algorithm": "lstd"}]
+    with Client(server.url) as client:
+        session = client.session(name, features=["wide", "tiny"], gamma=0, predictions=predictions)
+        session.learn_many(phi, np.outer(phi @ [1, 100], [1, 2]), terminated=True)
+    assert row(tdserve("sessions"), name)[-1] == "2"
+    assert row(tdserve("sessions", name), "twice")[0] in ("learning", "converged")
+    assert "--prediction" in tdserve("weights", name, fails=True)
+    asked = "weights", name, "--prediction", "twice", "--top", 1
+    assert tdserve(*asked, "--json")["names"] == ["tiny"]
+    assert tdserve(*asked, "--order", "effect", "--json")["effects"] == pytest.approx([2], rel=0.2)
+    assert row(tdserve(*asked, "--order", "effect"), "0")[0] == "wide"
+
+
+def test_observations_go_on_from_one_run_to_the_next(tdserve, name, monkeypatch):
+    settings = "--set", "features=2", "--set", "gamma=0", "--set", "algorithm=td", "--set", "alpha=0.5"
+    assert tdserve("observe", name, "[1, 0]", *settings) == "0.0\n"
+    reply = tdserve("observe", name, '{"observe": [1, 0], "reward": 1}', "--json")
+    assert reply == {"applied": 1, "steps": 1, "value": 0.5}
+    assert tdserve("observe", name, '{"observe": [1, 0], "reward": 1}') == "0.75\n"
+    lines = b'{"observe": [0, 1], "reward": 1}\n\n{"observe": [0, 1], "rewrad": 1}\n'
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines)))
+    assert "line 3: unknown field 'rewrad'" in tdserve("observe", name, fails=True)
+    assert tdserve("weights", name, "--json")["values"] == [0.875]
+
+
+def test_readings_get_predictions_by_name(tdserve, name, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"a": 2}\n[2, 5]\n')))
+    output = tdserve("observe", name, "--set", 'signals=["a", "b"]', "--set", "horizons=[1]")
+    assert [*map(json.loads, output.splitlines())] == [{"a@1": 2, "b@1": None}, {"a@1": 2, "b@1": 5}]
+    assert row(tdserve("sessions"), name)[0] == "signals"
 
 
 def test_names_are_shown_and_not_obeyed(tdserve, server, name):

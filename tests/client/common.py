@@ -1,8 +1,11 @@
+import json
 import time
 
 from numpy.testing import assert_allclose
+from websockets.sync.client import connect
 
 from tdserve import Learner
+from tdserve.learning.model.streams import MAX_STREAMS as CROWD
 
 TRACED = {"algorithm": "td", "features": 13, "gamma": 0.9, "alpha": 0.01, "trace_decay": 0.8}
 
@@ -23,6 +26,16 @@ def assert_learned(session, columns, settings=TRACED):
     assert weights.steps == len(columns["reward"])
     assert weights.nonzero
     assert_allclose(weights.to_dense(), learner.weights().to_dense(), rtol=1e-9, atol=1e-9)
+
+
+def crowd_out_streams(server, name):
+    """Make the session forget every stream, by CROWD transitions that change no weight."""
+    idle = {"phi": {"indices": []}, "reward": 0, "terminated": True}
+    with connect(server.socket_url(name), proxy=None, max_queue=None) as connection:
+        for number in range(CROWD):
+            connection.send(json.dumps(idle | {"stream": f"crowd-{number}"}))
+        for _ in range(CROWD):
+            assert "applied" in connection.recv()
 
 
 def wait_until(condition):

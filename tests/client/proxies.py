@@ -4,6 +4,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -15,7 +16,8 @@ GATEWAY_PAGE = b"HTTP/1.1 %d Unavailable\r\nContent-Type: text/html\r\nContent-L
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """Relays bytes. It hangs up in place of passing on the next `losses` answers that contain `marker`.
+    """Relays bytes. It hangs up in place of passing on the next `losses` answers that contain `marker`,
+    and calls `on_loss`. Other such answers wait for `delay` seconds.
 
     While `statuses` has any, each new connection gets one of them as an HTML page. While `swallowing`, nothing
     comes back but HTTP responses.
@@ -28,6 +30,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.upstream = ("127.0.0.1", server.port)
         self.marker, self.losses, self.statuses, self.swallowing = b"applied", 0, [], False
+        self.on_loss, self.delay, self.requests = lambda: None, 0, []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
@@ -52,11 +55,14 @@ class Relay(socketserver.BaseRequestHandler):
                 if not data:
                     return
                 if source is client:
+                    proxy.requests.append(data[:200])
                     server.sendall(data)
                 elif proxy.losses and proxy.marker in data:
                     proxy.losses -= 1
+                    proxy.on_loss()
                     return
                 elif not proxy.swallowing or data.startswith(b"HTTP/"):
+                    time.sleep(proxy.delay if proxy.marker in data else 0)
                     client.sendall(data)
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from tdserve_client import Client, TdserveError, pool
 from tdserve_client.simulators import Chain
 from tdserve_client.transport import channel, endpoint, links, retry
-from tests.client.common import TRACED, assert_learned, one_by_one, part, wait_until
+from tests.client.common import CROWD, TRACED, assert_learned, crowd_out_streams, one_by_one, part, wait_until
 from tests.client.proxies import Proxy, message_proxy
 from tests.servers import Server, free_port
 
@@ -227,6 +227,32 @@ def test_a_forgotten_stream_gets_a_new_name_unless_a_message_is_in_doubt(server,
         assert session.learn(**ENDING).steps == 3
     assert [seq for _, seq in seen] == [0, 1, 0, 1, 1, 0]
     assert len({stream for stream, _ in seen}) == 3
+
+
+def test_a_slow_read_is_waited_for_and_asked_once(server, name, impatient):
+    with Proxy(server) as proxy, Client(proxy.url, retry_for=0) as client:
+        session = client.session(name, **TRACED)
+        proxy.marker, proxy.delay = b'"nonzero"', 0.6
+        assert session.weights().steps == 0
+    assert sum(b"/weights" in request for request in proxy.requests) == 1
+
+
+def test_a_change_whose_reply_is_lost_is_applied_once(server, client, name):
+    direct = client.session(name, **TRACED)
+    with Proxy(server) as proxy, Client(proxy.url) as proxied:
+        session = proxied.session(name)
+        proxy.marker, proxy.losses, proxy.on_loss = b"HTTP/1.1 200", 1, lambda: direct.learn(**ENDING)
+        session.reset()
+    assert (direct.steps, proxy.losses) == (1, 0)
+
+
+def test_a_first_message_is_learned_once_though_its_stream_is_forgotten_before_the_resend(server, client, name):
+    session = client.session(name, **TRACED)
+    with Proxy(server) as proxy, Client(proxy.url) as proxied:
+        proxy.losses, proxy.on_loss = 1, lambda: crowd_out_streams(server, name)
+        assert proxied.session(name).learn(**ENDING).duplicate
+    assert session.steps == 1 + CROWD
+    assert session.describe()["diagnostics"]["forgotten_streams"] == 1
 
 
 def test_a_server_that_never_comes_is_named():

@@ -110,6 +110,29 @@ def test_vector_environments_with_partial_resets(client, name, vector, mode):
     assert_learned(session, *logs)
 
 
+def test_infos_may_be_a_list_when_environments_reset_in_the_same_step(client, name):
+    corridors = SyncVectorEnv([lambda: Corridor(reuse_buffer=False)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    session = client.session(name, **TABLE)
+    with LearnValues(gym.wrappers.vector.DictInfoToList(corridors), session, rho=rho) as envs:
+        envs.reset(seed=0)
+        for actions in np.random.default_rng(0).integers(2, size=(30, 2)):
+            envs.step(actions)
+    assert_learned(session, *corridors.get_attr("log"))
+
+
+def test_each_prediction_may_have_its_own_ratio():
+    corridor = Corridor()
+    learner = Learner(**TABLE, predictions=[{"name": "acting"}, {"name": "other", "policy": "other"}])
+    with LearnValues(gym.wrappers.Autoreset(corridor), learner, rho=lambda *step: [1, rho(*step)]) as env:
+        env.reset(seed=0)
+        for action in np.random.default_rng(0).integers(2, size=60):
+            env.step(action)
+    alone = Learner(**TABLE)
+    for transition in corridor.log:
+        alone.learn(**transition)
+    assert learner.weights(prediction="other").to_dense() == pytest.approx(alone.weights().to_dense(), abs=1e-8)
+
+
 def test_features_of_ones_own_may_be_sparse_and_reuse_a_buffer(client, name):
     row = {"indices": [0]}
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from tdserve import Learner
-from tdserve_client import Client, TdserveError, pool
+from tdserve_client import Client, Diverged, TdserveError, pool
 from tdserve_client.simulators import Chain, Star
 from tests.client.common import TRACED, assert_learned, one_by_one, part
 from tests.servers import Server, free_port
@@ -112,18 +112,18 @@ def spoiled(columns, field, value):
 @pytest.mark.parametrize(
     ("spoil", "said"),
     [
-        (lambda c: spoiled(c, "phi_next", np.nan), r"phi_next\[9999\]\[12\] is nan"),
-        (lambda c: spoiled(c, "reward", 1e51), r"reward\[9999\] is 1e\+51"),
-        (lambda c: spoiled(c, "rho", -1), r"rho\[9999\] is -1"),
-        (lambda c: spoiled(c, "terminated", 0.5), "terminated must be true or false"),
-        (lambda c: {"phi": sparse.csr_array(spoiled(c, "phi", np.inf)["phi"])}, r"phi\[9999\].values\[\d+\] is inf"),
-        (lambda c: {"phi": sparse.csr_array(c["phi"][:, :12])}, "has 12 values; the session has 13"),
-        (lambda c: {"phi": as_csr_mapping(c["phi"], 2**32)}, "between 0 and 12"),
+        (lambda c: spoiled(c, "phi_next", np.nan), r"phi_next\[9999\]\[12\]: .* NaN"),
+        (lambda c: spoiled(c, "reward", 1e51), r"reward\[9999\]: 1e\+51"),
+        (lambda c: spoiled(c, "rho", -1), r"rho\[9999\]: rho is -1"),
+        (lambda c: spoiled(c, "terminated", 0.5), r"terminated\[9999\]: .* true, false"),
+        (lambda c: {"phi": sparse.csr_array(spoiled(c, "phi", np.inf)["phi"])}, r"phi\[9999\].values\[\d+\]: .* inf"),
+        (lambda c: {"phi": sparse.csr_array(c["phi"][:, :12])}, "of 12 values; the session has 13"),
+        (lambda c: {"phi": as_csr_mapping(c["phi"], 2**32)}, "not an index"),
         (lambda c: {"phi": as_csr_mapping(c["phi"], 0) | {"indptr": [0, 5]}}, "indptr"),
-        (lambda c: {"phi": [*c["phi"][1:], [1.0]]}, "different lengths"),
-        (lambda c: {"phi_next": c["phi_next"][1:]}, "has 9999 rows; reward has 10000"),
+        (lambda c: {"phi": [*c["phi"][1:], [1.0]]}, r"phi\[9999\] has 1 values"),
+        (lambda c: {"phi_next": c["phi_next"][1:]}, "has 9999 rows; it must have 10000"),
         (lambda c: {"phi_next": None}, "phi_next is missing"),
-        (lambda c: {"gamma": 1.5}, "between 0 and 1"),
+        (lambda c: {"gamma": 1.5}, "from 0 to 1"),
         (lambda c: {"reward": c["reward"].astype(str)}, "only numbers"),
         (lambda c: {"obs": c["phi"]}, "encoder"),
     ],
@@ -206,6 +206,7 @@ def test_a_blow_up_says_how_much_was_learned(server, name):
             session.learn_many(**star.steps(30_000))
         assert refusal.value.code == "diverged"
         assert f"the first {session.steps:,} of 30,000 transitions were learned" in str(refusal.value)
+        assert isinstance(refusal.value, Diverged) and refusal.value.learned == session.steps > 0
         session.reset()
         assert session.learn_many(**star.steps(5)).steps == 5
 
@@ -226,7 +227,7 @@ def test_observations_may_be_numbers_tuples_or_arrays(client, name):
         for obs in spellings:
             stream.send(obs=obs, reward=1, terminated=True)
             pair.learn(obs, 1, terminated=True)
-        with pytest.raises(TdserveError, match="has 2 values"):
+        with pytest.raises(TdserveError, match="has 2 values; the encoder reads 3"):
             stream.send([1, 2], 1, [1, 2])
     assert_learned(pair, {"obs": [[1, 0.5, 2]] * 12, "reward": np.ones(12), "terminated": True}, config)
     assert pair.predict(spellings[0]) == pair.predict(spellings)[1]
@@ -335,7 +336,7 @@ def test_a_bad_name_reaches_no_route(bad):
 def test_the_client_imports_nothing_of_the_server():
     code = "from tdserve_client import *; import tdserve_client.simulators, sys; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"tdserve", "numba", "fastapi", "scipy"} & set(modules)
+    assert not {"tdserve", "numba", "fastapi", "scipy", "pandas"} & set(modules)
 
 
 def test_a_column_vector_is_one_row_and_a_reward_may_be_a_flag(client, name):

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tdserve import Learner
-from tdserve_client import TdserveError
-from tdserve_client.records import Recorder
-from tdserve_client.rows import Layout
+from tdserve_client import TdserveError, records
+from tdserve_client.batch import InputSpec
 from tdserve_client.simulators import Chain, Star
 from tests.client.common import TRACED, assert_learned, one_by_one, wait_until
 
@@ -94,14 +93,14 @@ def test_a_bad_transition_is_refused_by_its_own_send(client, name):
 def test_the_quick_check_refuses_just_what_the_server_would(value, position):
     numbers = np.ones(5)
     numbers[position] = value
-    recorder = Recorder(Layout(features=2, gamma=0.9, index_base=0))
-    arguments = numbers[:2], numbers[2], numbers[3:], 1, False, False, None
+    spec = InputSpec(2, 0.9)
+    arguments = spec, numbers[:2], numbers[2], numbers[3:], 1, False, False, None
     if abs(value) <= 1e50:
-        columns = recorder.columns([recorder.record(*arguments)])
-        assert [*columns["phi"][0], *columns["reward"], *columns["phi_next"][0]] == numbers.tolist()
+        (batch,) = records.joined(spec, [records.transition(*arguments)])
+        assert [*batch.phi.values, *batch.rewards[0], *batch.phi_next.values] == numbers.tolist()
     else:
-        with pytest.raises(TdserveError, match=r"finite|must lie between"):
-            recorder.record(*arguments)
+        with pytest.raises(TdserveError, match=r"finite|too large"):
+            records.transition(*arguments)
 
 
 def test_a_refusal_by_the_server_ends_the_stream_and_says_how_far_it_got(client, name):
@@ -112,6 +111,7 @@ def test_a_refusal_by_the_server_ends_the_stream_and_says_how_far_it_got(client,
             stream.send(**transition)
     assert refusal.value.code == "diverged"
     assert f"first {session.steps:,} transitions were learned" in str(refusal.value)
+    assert refusal.value.learned == session.steps
     with pytest.raises(TdserveError) as again:
         stream.send(**transition)
     assert again.value is refusal.value

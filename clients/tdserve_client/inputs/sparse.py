@@ -16,8 +16,10 @@ _ONE = struct.pack("d", 1)
 
 
 def packed(parts: Mapping[Any, Any], index_base: int) -> tuple[bytes, bytes] | None:
-    """The indices and values of a row of plain, sound lists, which NumPy would take far longer over; else None."""
+    """The indices and values of a row of plain lists or bytes, which NumPy would take far longer over; else None."""
     indices, values = parts.get("indices"), parts.get("values")
+    if type(indices) is bytes and type(values) is bytes and len(parts) == 2 and not index_base:
+        return (indices, values) if 2 * len(indices) == len(values) and not len(indices) % 4 else None
     if type(indices) is np.ndarray and indices.size < 256:
         indices = indices.tolist()
     if type(indices) is not list or len(parts) != (1 if values is None else 2):
