@@ -38,7 +38,7 @@ def demo() -> None:
     from tdserve_client.simulators import Chain, Star
 
     interrupt_on_termination()
-    print("Starting a server. The first start compiles its kernels, which takes about 15 s.", flush=True)
+    print("Starting a server. The first start compiles its kernels, which takes a while.", flush=True)
     with throw_away_server() as client:
         print(f"It listens at {client.url}.\n\n{INTRODUCTION}")
         for name, problem in ("chain", Chain), ("star", Star):
