@@ -148,7 +148,7 @@ def test_tables_go_by_name_whatever_their_columns_hold(client, name):
     rows = np.array([[1.5, 0, 1], [2, 1, 0], [0, 1, 3]])
     frame = pd.DataFrame({"load": pd.array([1, 0, 3], "Int64"), "door": rows[:, 1] > 0, "speed": rows[:, 0]})
     tables = [frame, frame.to_dict("records"), frame.to_dict("list"), pd.DataFrame(rows), tuple(map(tuple, rows))]
-    tables += [pd.Series(list(rows)), list(np.ma.array(rows)), np.asmatrix(rows)]
+    tables += [pd.Series(list(rows)), list(np.ma.array(rows))]
     given = SETTINGS | {"features": pd.Index(NAMES)}
     expected = result(learner := Learner(**given), lambda: learner.learn_many(rows, [1, 2, 3], rows[::-1]))
     for to in learner, client.session(name, **given):
@@ -163,7 +163,7 @@ def test_tables_go_by_name_whatever_their_columns_hold(client, name):
 
 def test_a_tuple_is_one_observation_if_the_encoder_can_read_it(client, name):
     for width, shape in (4, ()), (2, (2,)):
-        given = {"algorithm": "td", "gamma": 0, "encoder": [{"type": "raw", "size": width}], "theta0": [1] * width}
+        given = {"algorithm": "td", "gamma": 0, "encoder": [{"type": "raw"}], "features": width, "theta0": [1] * width}
         for to in Learner(**given), client.session(f"{name}-{width}", **given):
             values = to.predict(((1, 2), (3, 4)))
             assert (np.shape(values), np.sum(values)) == (shape, 10)

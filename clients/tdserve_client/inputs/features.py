@@ -79,7 +79,7 @@ def packed(value: Any, spec: InputSpec, field: str) -> bytes | tuple[bytes, byte
 
 def column(value: Any, spec: InputSpec, field: str, count: int | None, skipped: Array | None = None) -> Rows:
     """`count` rows, or any number. Of listed rows, those that `skipped` marks are not looked at."""
-    if getattr(value, "dtype", None) == np.object_ and value.ndim == 1 and not all(map(is_scalar, value)):
+    if _holds_rows(value):
         value = list(value)
     has_gaps = skipped is not None and isinstance(value, list | tuple) and len(value) == len(skipped) and skipped.any()
     if isinstance(value, list | tuple) and (has_gaps or not all(map(is_scalar, value))):
@@ -93,6 +93,8 @@ def column(value: Any, spec: InputSpec, field: str, count: int | None, skipped: 
 
 def is_several(value: Any, spec: InputSpec) -> bool:
     """Whether a caller who may give one row or several gave several."""
+    if _holds_rows(value):
+        return True
     if (parts := as_mapping(value)) is not None and not is_raw(value):
         return not all(map(is_scalar, parts.values())) if named.has_names(parts, spec) else "indptr" in parts
     if isinstance(value, list | tuple):
@@ -169,6 +171,11 @@ def _flattened(value: Any, field: str, depth: int = 0) -> Array:
     return numbers(value, field).reshape(-1)
 
 
+def _holds_rows(value: Any) -> bool:
+    """Whether this is an array or a Series of objects that are themselves rows."""
+    return getattr(value, "dtype", None) == np.object_ and value.ndim == 1 and not all(map(is_scalar, value))
+
+
 def _is_upright(items: Sequence[Any]) -> bool:
     """Whether lists are nested as k x 1."""
     return len(items) > 1 and all(type(item) is list and len(item) == 1 for item in items)
@@ -179,6 +186,9 @@ def _listed(items: Sequence[Any], spec: InputSpec, field: str, count: int | None
     in_parts = count == 1 < len(items) and isinstance(items, tuple) and spec.row_field == "obs"
     if in_parts or (one_row and _is_upright(items)):
         items = [items]
+    if spec.signals:  # a reading by name is filled out with missing values
+        given = sum(len(item) if isinstance(item, dict) else spec.width for item in items)
+        require_room(len(items) * spec.width, given, field)
     skips = skipped.tolist() if skipped is not None and len(skipped) == len(items) else [False] * len(items)
     parts = [None if skips[n] else packed(item, spec, f"{field}[{n}]") for n, item in enumerate(items)]
     return stacked(parts, spec, field)
