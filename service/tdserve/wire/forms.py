@@ -83,7 +83,9 @@ def alone(sent: Sent, spec: InputSpec) -> Lesson | Question:
         fresh, stderr = _flag(asked, "fresh", True, "predict."), _flag(asked, "stderr", False, "predict.")
         return Question(row, f"predict.{spec.row_field}", False, fresh, stderr, sent.raw)
     if sent.form == TRANSITION:
-        batch = inputs.listed(spec, [fields], "{field}")
+        phi, phi_next = inputs.sent_rows(spec, fields)
+        outcome = {field: fields[field] for field in fields.keys() & OUTCOME_FIELDS[1:]}
+        batch = inputs.transition(spec, phi, fields.get("reward"), phi_next, **outcome)
     elif sent.form == TRANSITIONS:
         batch = inputs.listed(spec, fields[TRANSITIONS])
     elif sent.form == OBSERVE:

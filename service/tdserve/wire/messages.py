@@ -15,13 +15,20 @@ LONG_LISTS = 2**17  # bytes from which a message is decoded on a thread, as list
 LONG_PLAIN = 2**21  # the same for plain messages together, and for raw columns
 
 
-def decode_messages(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterator[Decoded]:
+def decode_messages(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterable[Decoded]:
     """A refusal takes its message's place, so that it is answered in its turn."""
-    texts, binaries = zip(*bodies, strict=True)
-    may_be_plain = binaries.count(binaries[0]) == len(bodies) and sum(map(len, texts)) < LONG_PLAIN
-    if may_be_plain and (lesson := plain.lesson(texts, binaries[0], spec)):
-        yield lesson
-        return
+    body, binary = bodies[0]
+    if len(bodies) == 1:
+        lesson = plain.lone_lesson(body, binary, spec) if len(body) < LONG_PLAIN else None
+    else:
+        texts, binaries = zip(*bodies, strict=True)
+        may_be_plain = binaries.count(binary) == len(bodies) and sum(map(len, texts)) < LONG_PLAIN
+        lesson = plain.lesson(texts, binary, spec) if may_be_plain else None
+    return (lesson,) if lesson else _in_any_form(max_values, bodies, spec)
+
+
+def _in_any_form(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterator[Decoded]:
+    """One by one as they are asked for, since a batch may be far larger than its message."""
     run: list[forms.Sent] = []
     run_bytes = 0
     for body, binary in bodies:

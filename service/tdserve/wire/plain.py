@@ -17,15 +17,40 @@ from xxhash import xxh3_64_intdigest
 from tdserve.learning.model.streams import DEFAULT_STREAM, MAX_STREAM_NAME
 from tdserve.sessions.messages import Lesson
 from tdserve.wire import decimals
-from tdserve_client.batch import NO_ROWS, OUTCOME_FIELDS, Batch, InputSpec, Rows
+from tdserve_client.batch import NO_INDICES, NO_ROWS, OUTCOME_FIELDS, Batch, InputSpec, Rows
 
+_SHORT_JSON = 2048  # bytes, up to which making Python floats is quicker than calling the kernel
+_FLOAT64, _ONE_OUTCOME = np.dtype(np.float64), (1, len(OUTCOME_FIELDS))
+_pack_outcome = struct.Struct(f"{len(OUTCOME_FIELDS)}d").pack
+_HEAD = 512  # bytes, within which a plain message names its first row
 _UNNUMBERED = -1
 _FIRST, _SECOND, _NO_LIST = (0,), (1,), ()  # what `decimals.take_rows` leaves of a row
 
 
+def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
+    """As `lesson`, in half the time, for a sender that waits for each reply."""
+    if not binary and len(body) > _SHORT_JSON:
+        return lesson((body,), binary, spec)
+    if spec.signals or type(spec.gamma) is tuple:
+        return None
+    observed = b"observe" in body[:_HEAD]
+    try:
+        fields = astuple(_decoder("observe" if observed else spec.row_field, spec.gamma, binary, True)(body))
+        row = fields[0] if binary else spec.pack_row(*fields[0])
+        following = row if observed else fields[-1] if binary else spec.pack_row(*fields[-1])
+    except (msgspec.DecodeError, UnicodeError, struct.error):
+        return None
+    if not len(row) == len(following) == 8 * spec.width:
+        return None
+    outcomes = np.ndarray(_ONE_OUTCOME, _FLOAT64, _pack_outcome(*fields[1:6]))
+    batch = Batch(_dense(row), NO_ROWS if observed else _dense(following), outcomes, observed=observed)
+    stream, seq = fields[6:8]
+    return Lesson(batch, stream) if seq == _UNNUMBERED else Lesson(batch, stream, 1, seq, [xxh3_64_intdigest(body)])
+
+
 def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | None:
     """None unless all are plain, of one kind and of one stream, and either unnumbered or numbered in order."""
-    count, observed, texts = len(bodies), b"observe" in bodies[0], bodies
+    count, observed, texts = len(bodies), b"observe" in bodies[0][:_HEAD], bodies
     if spec.signals or type(spec.gamma) is tuple:
         return None
     if not binary:
@@ -33,7 +58,7 @@ def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | N
             return None
         texts, first, second = taken
     try:
-        decoded = map(_decoder("observe" if observed else spec.row_field, spec.gamma, binary), texts)
+        decoded = map(_decoder("observe" if observed else spec.row_field, spec.gamma, binary, binary), texts)
         rows, reward, rho, gamma, terminated, truncated, streams, seqs, *following = zip(
             *map(astuple, decoded), strict=True
         )
@@ -60,8 +85,9 @@ def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | N
 
 
 @lru_cache(maxsize=256)
-def _decoder(row_field: str, gamma: float, binary: bool) -> Callable[[bytes], Any]:
-    row, absent = (bytes, b"") if binary else (tuple[int, ...], _NO_LIST)
+def _decoder(row_field: str, gamma: float, binary: bool, is_whole: bool) -> Callable[[bytes], Any]:
+    """JSON that is not whole has had its rows taken out."""
+    row, absent = (bytes, b"") if binary else (tuple[float, ...] if is_whole else tuple[int, ...], _NO_LIST)
     fields: list[Any] = [
         (row_field, row),
         ("reward", float, math.nan) if row_field == "observe" else ("reward", float),
@@ -77,13 +103,17 @@ def _decoder(row_field: str, gamma: float, binary: bool) -> Callable[[bytes], An
     return (msgspec.msgpack.Decoder(plain) if binary else msgspec.json.Decoder(plain)).decode
 
 
+def _dense(values: bytes) -> Rows:
+    return tuple.__new__(Rows, (np.frombuffer(values), NO_INDICES, NO_INDICES))  # twice as quick as calling the class
+
+
 def _raw(rows: Sequence[bytes], spec: InputSpec, unused: Sequence[float] = ()) -> Rows | None:
     """Rows of bare float64s. Those that `unused` marks may be absent."""
     size = 8 * spec.width
     if any(unused):
         zeros = bytes(size)
         rows = [zeros if is_unused else row for row, is_unused in zip(rows, unused, strict=True)]
-    return Rows(np.frombuffer(b"".join(rows))) if set(map(len, rows)) == {size} else None
+    return _dense(b"".join(rows)) if set(map(len, rows)) == {size} else None
 
 
 def _taken(marks: Sequence[Any], mark: Any, table: Any, unused: Sequence[float] = ()) -> Rows | None:
