@@ -155,7 +155,7 @@ def test_a_glitch_amid_a_change_stays_out():
 def test_bumps_and_indicators_may_wake_late():
     place = np.r_[np.random.default_rng(0).uniform(0, 0.1, N - 4), 0.9, 0.5, 0.7, 0.3, 1]
     bumps = np.exp(-(((place[:, None] - np.linspace(0, 1, 6)) / 0.1) ** 2) / 2)
-    assert_all_learned(stream(np.c_[bumps, np.eye(11)[(10 * place).astype(int)]], place[:-1]), 17)
+    assert_all_learned(stream(np.c_[bumps, np.eye(11)[(10 * place).astype(int)]], np.sin(100 * place[:-1])), 17)
 
 
 def test_features_of_unit_scale_are_never_wild():

@@ -53,13 +53,16 @@ def clip_and_extend(outcomes: Floats, rewards: Floats, prior: Floats, table: Flo
                     error = reward + (min(max(ahead, g * lowest), g * highest) if g > 0 else 0.0) - value
                     predictions[row, 2 * j + VALUE], predictions[row, 2 * j + TD_ERROR] = value, error
                 if outcomes[row, RHO] > 0:
-                    table[TD_COUNT, j] = min(table[TD_COUNT, j] + 1, TD_MEMORY)
-                    share = 1 / table[TD_COUNT, j]
+                    share = 1 / TD_MEMORY
+                    if table[TD_COUNT, j] < TD_MEMORY:
+                        table[TD_COUNT, j] += 1
+                        share = 1 / table[TD_COUNT, j]
                     square = min(abs(error), 1e100) ** 2 + 1e-200  # neither infinite nor slow and subnormal
-                    table[TD_SQUARE, j] += share * (square - table[TD_SQUARE, j])
-            if reward != 0:
-                total = reward / (1 - g)
-                lowest, highest = min(lowest, total), max(highest, total)
+                    table[TD_SQUARE, j] = (1 - share) * table[TD_SQUARE, j] + share * square
+            if reward > (1 - g) * highest:
+                highest = reward / (1 - g)
+            elif reward < (1 - g) * lowest:
+                lowest = reward / (1 - g)
             table[LOWEST, j], table[HIGHEST, j] = lowest, highest
 
 
@@ -68,4 +71,5 @@ def prior_reach(rows: Rows, width: int, largest_weight: float) -> Floats:
     if not rows.is_sparse:
         return np.asarray(largest_weight * np.abs(rows.values).reshape(-1, width).sum(1))
     count = len(rows.indptr) - 1
-    return largest_weight * np.bincount(np.arange(count).repeat(np.diff(rows.indptr)), np.abs(rows.values), count)
+    sizes = np.bincount(np.arange(count).repeat(np.diff(rows.indptr)), np.abs(rows.values), count)
+    return np.asarray(largest_weight * sizes)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tdserve.learning.default.screen.ranges import HIGH, LOW, SETTLED, SLOTS, Entries, FeatureRanges, Marks
+from tdserve.learning.default.screen.ranges import SETTLED, Entries, FeatureRanges, Marks
 from tdserve.learning.kernels.jit import Floats
 
 ALIKE = 10.0  # two wild values are of a kind if they lie on one side of the range, within this factor
@@ -39,7 +39,7 @@ def visit(
     ranges: FeatureRanges, wild: Entries, weights: Floats, error: Floats, noise: Floats, has_wild_reward: bool
 ) -> Visit:
     """`weights` are those of the wild features. `error` is the step's TD error, and `noise` a usual one's size."""
-    distances, widths = ranges.distances(wild), np.subtract(*ranges.table[np.ix_([HIGH, LOW], wild.indices % SLOTS)])
+    distances, widths = ranges.distances(wild), ranges.widths(wild)
     if_glitch = error + weights @ distances
     unexplained = np.maximum(np.abs(if_glitch) - np.abs(weights) @ widths / 2, 0)
     most = _bar(SURPRISE, len(noise)) + 0.5  # or one large reward would speak for many visits

@@ -101,7 +101,7 @@ class Gate:
             carry = self._give(state, gap, carry, _scratch(gap))
         else:
             features.believe(Entries.join(here, there))
-            features.count(here)
+            features.tally(here)
             paid = _batch(row.phi, row.phi_next, row.outcomes, self.rewards.screen(state, row, expected, clock))
             state["screen_pooled"][ENDS_SEEN] += ends(row.outcomes)[0]
             carry = self._learn(state, paid, carry, _scratch(paid))

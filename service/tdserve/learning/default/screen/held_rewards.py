@@ -62,8 +62,9 @@ class HeldRewards:
             due |= tame
         if not due.any():
             return None
-        rows = self.log.batch(state, due.any(1))
+        paying, left = np.count_nonzero(due, axis=1) > 0, owed * ~due
+        rows = self.log.batch(state, paying)
         state["screen_wild_rewards"] -= due.sum(0)
-        self.log.set(state, "amounts", owed * ~due)
-        self.log.keep(state, self.log.get(state, "amounts").any(axis=1))
-        return rows, (owed * due)[due.any(1)]
+        self.log.set(state, "amounts", left)
+        self.log.keep(state, np.count_nonzero(left, axis=1) > 0)
+        return rows, (owed * due)[paying]

@@ -51,7 +51,7 @@ class HeldRows:
         state["screen_run"][STRIKES] = max(state["screen_run"][STRIKES] - len(rows), 0)
         self.log.keep(state, ~tame)
         for i in range(len(rows)):
-            feature_ranges(state).count(Entries.of(rows.phi.part(i, i + 1, self._width)))
+            feature_ranges(state).tally(Entries.of(rows.phi.part(i, i + 1, self._width)))
         return rows
 
     def check(self, state: State) -> None:

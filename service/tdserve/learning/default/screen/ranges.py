@@ -88,6 +88,9 @@ class FeatureRanges(NamedTuple):
         slots = entries.indices % SLOTS
         return np.asarray(entries.values - (self.table[LOW, slots] + self.table[HIGH, slots]) / 2)
 
+    def widths(self, entries: Entries) -> Floats:
+        return np.asarray(self.table[HIGH, entries.indices % SLOTS] - self.table[LOW, entries.indices % SLOTS])
+
     def wildest(self, wild: Entries) -> Entries:
         least, most = self.limits(wild.indices % SLOTS)
         worst = np.lexsort((wild.indices, (most - least) / np.abs(self.distances(wild))))[:1]
@@ -108,7 +111,7 @@ class FeatureRanges(NamedTuple):
         np.maximum.at(self.table[HIGH], slots, entries.values)
         self.pooled[NEVER_ZERO] = np.count_nonzero(self._never_zero())
 
-    def count(self, entries: Entries, weight: float = 1.0) -> None:
+    def tally(self, entries: Entries, weight: float = 1.0) -> None:
         np.add.at(self.table[SEEN], entries.indices[entries.values != 0] % SLOTS, weight)
 
     def believe_core(self, batch: Batch) -> None:
@@ -131,7 +134,7 @@ class FeatureRanges(NamedTuple):
         tame = inside | (len(batch) < FEW)
         while True:
             self.believe(left.where(tame))
-            self.count(left.where(tame), 0.5)  # each came as phi_next and then as phi
+            self.tally(left.where(tame), 0.5)  # each came as phi_next and then as phi
             left = left.where(~tame)
             tame = ~self.are_wild(left)
             if not tame.any():

@@ -28,58 +28,67 @@ def _values(rows: Rows, row: int, width: int) -> tuple[Floats, Ints]:
 
 
 @inlined
-def _place(rows: Rows, row: int, width: int, table: Floats, pooled: Floats) -> int:
-    values, indices = _values(rows, row, width)
-    low, high = table[LOW], table[HIGH]
-    outside = 0
-    if len(rows.indptr):
-        present = 0
-        for entry in range(len(values)):
-            slot = indices[entry] & (SLOTS - 1)
-            outside += (values[entry] < low[slot]) | (values[entry] > high[slot])
-            present += (low[slot] > 0) | (high[slot] < 0)
-        if present < pooled[NEVER_ZERO]:
-            return SUSPECT
-    else:
-        for start in range(0, width, SLOTS):
-            part = values[start : start + SLOTS]
-            for j in range(len(part)):
-                outside += (part[j] < low[j]) | (part[j] > high[j])
-    if not outside:
-        return INSIDE
+def _slot(indices: Ints, entry: int) -> int:
+    return int(indices[entry] if len(indices) else entry) & (SLOTS - 1)
+
+
+@inlined
+def _tally_if_inside(here: Floats, there: Floats, table: Floats) -> bool:
+    """The usual case for dense rows, in one vectorised loop."""
+    low, high, seen = table[LOW], table[HIGH], table[SEEN]
+    is_outside = False
+    for j in range(len(here)):
+        is_outside |= (min(here[j], there[j]) < low[j]) | (max(here[j], there[j]) > high[j])
+        seen[j] += 1.0 if here[j] != 0 else 0.0
+    for j in range(len(here) * is_outside):
+        seen[j] -= 1.0 if here[j] != 0 else 0.0
+    return not is_outside
+
+
+@inlined
+def _place(values: Floats, indices: Ints, table: Floats, pooled: Floats) -> int:
+    place, present = INSIDE, 0
     for entry in range(len(values)):
-        slot, value = (indices[entry] if len(indices) else entry) & (SLOTS - 1), values[entry]
-        if not low[slot] <= value <= high[slot]:
-            least, most = feature_limits(low[slot], high[slot], table[SEEN, slot], pooled[USUAL])
+        slot, value = _slot(indices, entry), values[entry]
+        low, high = table[LOW, slot], table[HIGH, slot]
+        present += (low > 0) | (high < 0)
+        if not low <= value <= high:
+            least, most = feature_limits(low, high, table[SEEN, slot], pooled[USUAL])
             if not least <= value <= most:
                 return SUSPECT
-    return OUTSIDE
+            place = OUTSIDE
+    return SUSPECT if present < pooled[NEVER_ZERO] else place  # a sparse row may leave out a wild 0
 
 
 @inlined
-def _widen(rows: Rows, row: int, width: int, table: Floats, pooled: Floats) -> None:
-    values, indices = _values(rows, row, width)
+def _widen(values: Floats, indices: Ints, table: Floats, pooled: Floats) -> None:
     for entry in range(len(values)):
-        slot, value = (indices[entry] if len(indices) else entry) & (SLOTS - 1), values[entry]
+        slot, value = _slot(indices, entry), values[entry]
         low, high = table[LOW, slot], table[HIGH, slot]
-        table[LOW, slot], table[HIGH, slot] = min(low, value), max(high, value)
-        if low > 0 >= value or high < 0 <= value:
-            pooled[NEVER_ZERO] -= 1
-        elif low <= 0 <= high and not low <= value <= high and table[SEEN, slot] < YOUNG:
-            pooled[USUAL] = max(pooled[USUAL], abs(value))
+        if not low <= value <= high:
+            table[LOW, slot], table[HIGH, slot] = min(low, value), max(high, value)
+            if low > 0 >= value or high < 0 <= value:
+                pooled[NEVER_ZERO] -= 1
+            elif low <= 0 <= high and table[SEEN, slot] < YOUNG:
+                pooled[USUAL] = max(pooled[USUAL], abs(value))
 
 
 @inlined
-def _count(rows: Rows, row: int, width: int, seen: Floats) -> None:
-    values, indices = _values(rows, row, width)
-    if len(rows.indptr):
-        for entry in range(len(values)):
-            seen[indices[entry] & (SLOTS - 1)] += values[entry] != 0
-    else:
-        for start in range(0, width, SLOTS):
-            part = values[start : start + SLOTS]
-            for j in range(len(part)):
-                seen[j] += 1.0 if part[j] != 0 else 0.0
+def _believe_if_tame(phi: Rows, following: Rows, row: int, width: int, table: Floats, pooled: Floats) -> bool:
+    worst = INSIDE
+    for rows in (phi, following):
+        values, indices = _values(rows, row, width)
+        worst = max(worst, _place(values, indices, table, pooled))
+    if worst == SUSPECT:
+        return False
+    if worst == OUTSIDE:
+        for rows in (phi, following):
+            values, indices = _values(rows, row, width)
+            _widen(values, indices, table, pooled)
+    values, indices = _values(phi, row, width)
+    for entry in range(len(values)):
+        table[SEEN, _slot(indices, entry)] += values[entry] != 0
+    return True
 
 
 @kernel(*BATCH, STRIDED_MATRIX, INT, INT, INT, OUT_MATRIX, OUT_MATRIX, OUT_VECTOR)
@@ -90,6 +99,7 @@ def first_suspect(
 ) -> int:  # fmt: skip
     """Believe the transitions from `start` up to the one returned. With a width of 0, only rewards are looked at."""
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
+    is_plain = not len(indptr) and width <= SLOTS
     for row in range(start, stop):
         ends = ends_episode(outcomes, row) or discount(outcomes, row) == 0
         for j in range(rewards.shape[1]):
@@ -97,15 +107,11 @@ def first_suspect(
                 least, most = reward_limits(paid[LOW, j], paid[HIGH, j], paid[SEEN, j], ends, pooled[ENDS_SEEN])
                 if not least <= rewards[row, j] <= most:
                     return row
-        if width:
-            states, worst = 1 if outcomes[row, TERMINATED] else 2, INSIDE
-            for which in range(states):
-                worst = max(worst, _place(phi_next if which else phi, row, width, features, pooled))
-            if worst == SUSPECT:
-                return row
-            for which in range(states if worst == OUTSIDE else 0):
-                _widen(phi_next if which else phi, row, width, features, pooled)
-            _count(phi, row, width, features[SEEN])
+        following = phi if outcomes[row, TERMINATED] else phi_next
+        first, last = row * width, (row + 1) * width
+        is_usual = is_plain and _tally_if_inside(values[first:last], following.values[first:last], features)
+        if width and not (is_usual or _believe_if_tame(phi, following, row, width, features, pooled)):
+            return row
         for j in range(rewards.shape[1]):
             paid[LOW, j], paid[HIGH, j] = min(paid[LOW, j], rewards[row, j]), max(paid[HIGH, j], rewards[row, j])
             paid[SEEN, j] += rewards[row, j] != 0
