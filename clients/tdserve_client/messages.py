@@ -22,13 +22,26 @@ def cuts(count: int, size: int, row_bytes: int, *columns: Rows) -> Iterator[tupl
         start = stop
 
 
-def pieces(batch: Batch, spec: InputSpec, size: int, each: bool) -> Iterator[Batch]:
-    """Parts whose message is about `size` bytes, together with its reply's values if it asks for `each`."""
-    values = 0 if batch.phi.is_sparse else spec.width * (1 if batch.observed else 2)
-    values += sum(table.shape[1] for table in (batch.tables or {}).values() if len(table) > 1)
-    values += 3 + each * (spec.predictions or 1)
-    for start, stop in cuts(len(batch), size, 8 * values, batch.phi, batch.phi_next):
-        yield batch.part(start, stop, spec.width)
+def split(batch: Batch, spec: InputSpec, size: int, each: bool) -> Iterator[tuple[Batch, Fields]]:
+    """Parts with their messages, each of about `size` bytes together with its reply's values if it asks for `each`.
+
+    Where each next row is the following transition's row, as in most data, it is sent only once.
+    """
+    dense = 0 if batch.phi.is_sparse else spec.width
+    others = 3 + each * (spec.predictions or 1)
+    others += sum(table.shape[1] for table in (batch.tables or {}).values() if len(table) > 1)
+    for start, stop in cuts(len(batch), size, 8 * (dense + others), batch.phi, batch.phi_next):
+        piece = batch.part(start, stop, spec.width)
+        if batch.observed:
+            yield piece, _many(piece, spec, each, {"observe": _observed(piece, spec)})
+        elif dense and _is_chained(piece, dense):
+            chain = np.concatenate((piece.phi.values, piece.phi_next.values[-dense:]))
+            yield piece, _many(piece, spec, each, {spec.row_field: chain.data, spec.next_field: SHIFTED})
+        else:
+            for first, last in cuts(len(piece), size, 8 * (2 * dense + others)):
+                part = piece.part(first, last, spec.width)
+                rows = {spec.row_field: column(part.phi, spec), spec.next_field: column(part.phi_next, spec)}
+                yield part, _many(part, spec, each, rows)
 
 
 def one(batch: Batch, spec: InputSpec) -> Fields:
@@ -59,23 +72,6 @@ def one(batch: Batch, spec: InputSpec) -> Fields:
     return fields
 
 
-def many(batch: Batch, spec: InputSpec, each: bool) -> Fields:
-    """Raw columns, less those that only repeat their default."""
-    columns = {"observe": _observed(batch, spec)} if batch.observed else _transitions(batch, spec)
-    defaults = (None, 1, None if isinstance(spec.gamma, tuple) else spec.gamma, 0, 0)
-    for place in range(TERMINATED if spec.signals else REWARD, len(OUTCOME_FIELDS)):
-        field, values = OUTCOME_FIELDS[place], batch.outcomes[:, place]
-        if (table := (batch.tables or {}).get(field)) is not None:
-            if table is not spec.gammas:
-                columns[field] = _raw(table) if len(table) == len(batch) else table.tolist()
-        elif defaults[place] is None or (values != defaults[place]).any():
-            columns[field] = _raw(values) if place <= GAMMA else _flags(values)
-    if batch.times is not None:
-        columns["time"] = _raw(batch.times)
-    wishes = {"each": each, "raw": each or bool(spec.predictions)}
-    return {"columns": columns, "count": len(batch)} | {name: True for name, wished in wishes.items() if wished}
-
-
 def last_observation(batch: Batch, spec: InputSpec) -> Fields:
     """A message that begins an episode at the batch's last row. It shares no memory with the caller's arrays."""
     count = len(batch)
@@ -103,21 +99,33 @@ def array(sent: Any) -> Any:
     return np.array(sent, np.float64) if isinstance(sent, list) else sent
 
 
-def _transitions(batch: Batch, spec: InputSpec) -> Fields:
-    """Where each next row is the following transition's row, as in most data, it is sent only once."""
-    if not batch.phi.is_sparse:
-        rows, next_rows = (part.values.reshape(len(batch), -1) for part in (batch.phi, batch.phi_next))
-        if _are_chained(rows[1:], next_rows[:-1], batch.outcomes[:-1, TERMINATED]):
-            return {spec.row_field: _raw(np.concatenate((rows, next_rows[-1:]))), spec.next_field: SHIFTED}
-    return {spec.row_field: column(batch.phi, spec), spec.next_field: column(batch.phi_next, spec)}
+def _many(batch: Batch, spec: InputSpec, each: bool, columns: Fields) -> Fields:
+    """Adds the outcomes to the columns of rows, less those that only repeat their default."""
+    defaults = (None, 1, None if isinstance(spec.gamma, tuple) else spec.gamma, 0, 0)
+    for place in range(TERMINATED if spec.signals else REWARD, len(OUTCOME_FIELDS)):
+        field, values = OUTCOME_FIELDS[place], batch.outcomes[:, place]
+        if (table := (batch.tables or {}).get(field)) is not None:
+            if table is not spec.gammas:
+                columns[field] = _raw(table) if len(table) == len(batch) else table.tolist()
+        elif defaults[place] is None or (values != defaults[place]).any():
+            columns[field] = _raw(values) if place <= GAMMA else _flags(values)
+    if batch.times is not None:
+        columns["time"] = _raw(batch.times)
+    wishes = {"each": each, "raw": each or bool(spec.predictions)}
+    return {"columns": columns, "count": len(batch)} | {name: True for name, wished in wishes.items() if wished}
 
 
-def _are_chained(following: Floats, next_rows: Floats, terminated: Floats) -> bool:
+def _is_chained(batch: Batch, width: int) -> bool:
+    following, next_rows = (
+        batch.phi.values[width:].reshape(-1, width),
+        batch.phi_next.values[:-width].reshape(-1, width),
+    )
     if following.ctypes.data == next_rows.ctypes.data:  # as in learn_many(rows[:-1], reward, rows[1:])
         return True
+    terminated = batch.outcomes[:-1, TERMINATED] != 0
     for some in slice(4), slice(None):  # the first few tell most other data apart
         differs = following[some] != next_rows[some]
-        differs[terminated[some] != 0] = False
+        differs[terminated[some]] = False
         if differs.any():
             return False
     return True

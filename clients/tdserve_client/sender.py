@@ -53,11 +53,11 @@ class Sender:
         """Send a checked batch ahead, in messages of about `size` bytes. The replies fill `values`."""
         start, each = 0, values is not None
         on_reply: Callable[[Reply], None] | None = None
-        for piece in messages.pieces(batch, self.spec, size, each):
+        for piece, fields in messages.split(batch, self.spec, size, each):
             if values is not None:
                 on_reply = partial(_fill, values[start : start + len(piece)])
             transitions, memory = self._outlook(piece) if piece.observed else (len(piece), None)
-            self.channel.send(messages.many(piece, self.spec, each), transitions, memory, on_reply)
+            self.channel.send(fields, transitions, memory, on_reply)
             start += len(piece)
 
     def last_reply(self) -> Reply:

@@ -65,7 +65,10 @@ class Stream:
             phi, phi_next = either(spec, phi, phi_next, obs, obs_next)
         record = records.transition(spec, phi, reward, phi_next, rho, terminated, truncated, gamma)
         self._continuing = False
-        self._add(record)
+        self._buffer.append(record)
+        self._room -= len(record) if type(record) is bytes else record[1]
+        if self._room <= 0 or self._error is not None:
+            self._overflow()
 
     def observe(
         self, row: Any, reward: Any = None, *, rho: Any = 1.0, gamma: Any = None, terminated: Any = False,
@@ -74,7 +77,10 @@ class Stream:
         """Copy one observation into the buffer. The arguments are those of `Session.observe`."""
         batch = inputs.observation(self._spec, row, reward, rho, terminated, truncated, gamma, time)
         record, self._continuing = records.observation(self._spec, batch, self._continuing)
-        self._add(record)
+        self._buffer.append(record)
+        self._room -= record.size
+        if self._room <= 0 or self._error is not None:
+            self._overflow()
 
     def flush(self) -> Reply:
         """Wait until everything sent so far is learned and stored, and return the last reply."""
@@ -109,12 +115,9 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _add(self, record: records.Record) -> None:
-        self._buffer.append(record)
-        self._room -= record[1]
-        if self._room <= 0 or self._error is not None:
-            self._drain(wait=False)
-            self._raise_error()
+    def _overflow(self) -> None:
+        self._drain(wait=False)
+        self._raise_error()
 
     def _tend(self) -> None:
         """Send the buffer, take replies and resend while the caller is busy elsewhere."""

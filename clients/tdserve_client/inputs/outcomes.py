@@ -21,7 +21,7 @@ from tdserve_client.inputs.arrays import (
 
 Tables = dict[str, Floats] | None
 
-_pack = struct.Struct(f"{len(OUTCOME_FIELDS)}d").pack
+pack = struct.Struct(f"{len(OUTCOME_FIELDS)}d").pack
 unpack = struct.Struct(f"{len(OUTCOME_FIELDS)}d").unpack
 
 
@@ -39,7 +39,7 @@ def of_one(
         and type(truncated) in SCALAR_TYPES
     ):
         try:
-            return _pack(reward, rho, gamma, terminated, truncated), None
+            return pack(reward, rho, gamma, terminated, truncated), None
         except (struct.error, OverflowError):
             pass
     outcome: list[float] = []
@@ -62,7 +62,7 @@ def of_one(
         if len(values) > 1:
             tables[field] = values.astype(np.float64)[None]
         outcome.append(float(values[0]) if len(values) == 1 else 0.0)
-    return _pack(*outcome), tables or None
+    return pack(*outcome), tables or None
 
 
 def is_terminated(outcome: bytes) -> bool:
