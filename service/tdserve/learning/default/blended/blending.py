@@ -1,0 +1,61 @@
+"""The learner without a penalty: the judge's blend of the candidates."""
+
+import numpy as np
+
+from tdserve.learning.algorithms.base import Solution, Task
+from tdserve.learning.default.blended import candidates, changes, judge, products, sums
+from tdserve.learning.default.blended.blocks import Block
+from tdserve.learning.default.blended.blockwise import Blockwise
+from tdserve.learning.default.blended.candidates import CANDIDATES, HEAVY, SHORT
+from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, has_short_memories
+from tdserve.learning.default.blended.standard_errors import StandardErrors
+from tdserve.learning.kernels.jit import Floats
+from tdserve.learning.model.arrays import ArraySpec, State
+
+SHADOWS = 32  # standard errors are then good to about an eighth
+SHORTER = 0.75  # the blend follows a change when its mean age rises by this much, from its lowest since the last
+AGE_OF_CANDIDATE = np.maximum(np.arange(CANDIDATES) - SHORT + 1.0, 0)
+
+
+class Blending(Blockwise):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task, SHADOWS)
+        self.origin = task.theta0
+        self.arrays |= judge.arrays(task.features, task.rewards)
+        self.arrays["calmest_age"] = ArraySpec((task.rewards,), reward_axis=0)
+
+    def learn_block(self, state: State, block: Block, rewards: Floats) -> None:
+        if len(self.origin):
+            rewards = products.td_errors(block, rewards, self.origin)
+        sums.add(state, block, rewards, judge.watch(state, block, rewards))
+
+    def renew(self, state: State, solve: bool) -> None:
+        counts = state["counts"]
+        if solve:
+            system = sums.system(state, AGES if has_short_memories(counts.item(LEARNED), counts.item(LIVE)) else 1)
+            candidates.solve(system, system.b, state["candidates"])
+            counts[LIVE] = len(system.live)
+        state["theta"][:] = self._blend(state)
+        ages, calmest = state["shares"] @ AGE_OF_CANDIDATE, state["calmest_age"]
+        np.minimum(calmest, ages, out=calmest)
+        for reward in (ages > calmest + SHORTER).nonzero()[0]:
+            changes.note(state, reward)
+            calmest[reward] = ages[reward]
+
+    def solution(self, state: State) -> Solution:
+        """Only the candidates that have a share are solved for."""
+        shares, layers = state["shares"], state["shadows"]
+        wanted = shares.any(axis=0)
+        system, heavy = sums.system(state, 1 + int(AGE_OF_CANDIDATE[wanted].max(initial=0))), bool(wanted[HEAVY])
+        candidates.solve(system, system.b, state["candidates"], heavy=heavy)
+
+        def shadow_weights() -> Floats:
+            b, found = system.scaled(layers), np.empty((SHADOWS, len(shares), CANDIDATES, self.features))
+            candidates.solve(system, b.reshape(len(b), -1, b.shape[-1]), found.reshape(-1, *found.shape[2:]), heavy=heavy)
+            return judge.blend(found, shares)
+
+        return Solution(self._blend(state), StandardErrors(system, shadow_weights))
+
+    def _blend(self, state: State) -> Floats:
+        blend = judge.blend(state["candidates"], state["shares"])
+        return blend + self.origin if len(self.origin) else blend

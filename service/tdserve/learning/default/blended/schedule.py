@@ -1,0 +1,31 @@
+"""When blocks end and solves are made, and how long the memories are. None of it depends on the rewards."""
+
+from tdserve.learning.kernels.jit import inlined
+
+# The entries of state["counts"]: rows in the sums, rows in the block, rows in the sums at the last solve, rows that
+# were not all zeros, and the columns that had been active by the last solve.
+LEARNED, PENDING, SOLVED_AT, USED, LIVE = range(5)
+FIRST_BLOCK, LONGEST_BLOCK = 8, 256  # few rows at first, for early answers; then enough for matrix products to pay
+AGES = 4  # all rows, and three shorter memories
+
+
+def block_length(learned: int) -> int:
+    return min(max(learned // 8, FIRST_BLOCK), LONGEST_BLOCK)
+
+
+def rows_between_solves(learned: int, live: int) -> float:
+    """A solve costs about as much as 4k dense rows, and far more sparse ones, so wide sessions wait longer."""
+    if learned < 20 * live:
+        return min(learned * min(max(0.2, live / 1000), 1), 4 * live)
+    return max(4 * live, min(learned / 10, live**2 / 32))
+
+
+def has_short_memories(learned: int, live: int) -> bool:
+    """Whether a part of the rows is enough to fit the weights."""
+    return learned >= 2 * live
+
+
+@inlined
+def memory(age: int, learned: int, live: int) -> float:
+    """In rows: from half of all rows at age 0 down to a block, or to 2k, since fewer cannot fit k weights."""
+    return float(learned / 2 * min(1.0, 2 * max(LONGEST_BLOCK, 2 * live) / learned) ** (age / (AGES - 1)))
