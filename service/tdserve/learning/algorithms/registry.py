@@ -5,7 +5,7 @@ from typing import Any
 
 from tdserve.learning.algorithms import gradient, lars_td, least_squares, newton, td_ist
 from tdserve.learning.algorithms.base import Method
-from tdserve.learning.default import buffered
+from tdserve.learning.default import blended, buffered
 from tdserve.learning.settings.fields import Settings
 from tdserve_client.errors import InvalidInput, TdserveError
 
@@ -17,6 +17,7 @@ METHODS: dict[str, Method] = {
         *least_squares.METHODS,
         td_ist.METHOD,
         lars_td.METHOD,
+        blended.METHOD,
         buffered.METHOD,
     )
 }
@@ -77,8 +78,7 @@ def _choose(given: Settings, features: int) -> tuple[Method, dict[str, Any]]:
         hint = f"did you mean {nearest[0]}?" if nearest else f"there are auto, {', '.join(METHODS)}"
         raise InvalidInput("unknown_algorithm", f"unknown algorithm {given.algorithm!r}; {hint}", "algorithm")
     if all(getattr(given, name) in (None, "auto") for name in _OF_PAPERS) and given.w_decay is None:
-        if features > AUTO_MATRIX_FEATURES:
-            return buffered.METHOD, {}
+        return (blended if features <= AUTO_MATRIX_FEATURES else buffered).METHOD, {}
     if features <= AUTO_MATRIX_FEATURES:
         return METHODS["lstd" if given.eta is None else "td-ist"], {}
     if given.encoder and features <= AUTO_ENCODED_FEATURES and given.eta is None and given.alpha in (None, "auto"):

@@ -11,6 +11,7 @@ selection        with `eta`, it takes the place of the candidates and the judge
 from tdserve.learning.algorithms.base import Algorithm, Method, Task
 from tdserve.learning.default.blended.blending import Blending
 from tdserve.learning.default.blended.selecting import Selecting
+from tdserve.learning.default.screen import Screened
 
 
 def unscreened(task: Task) -> Algorithm:
@@ -18,7 +19,8 @@ def unscreened(task: Task) -> Algorithm:
 
 
 METHOD = Method(
-    "blended-lstd", "LSTD with several ridges and memories, blended by how they predict new rows", "tdserve", unscreened,
+    "blended-lstd", "LSTD with several ridges and memories, blended by how they predict new rows", "tdserve",
+    lambda task: Screened(unscreened(task)),
     {"trace_decay": 0.0, "theta0": None, "eta": None}, "O(k^2); O(k^3) a read", keeps_matrix=True,
     shares_rewards=lambda settings: settings.eta is None, has_stderr=True,
 )  # fmt: skip

@@ -51,7 +51,9 @@ class Blending(Blockwise):
 
         def shadow_weights() -> Floats:
             b, found = system.scaled(layers), np.empty((SHADOWS, len(shares), CANDIDATES, self.features))
-            candidates.solve(system, b.reshape(len(b), -1, b.shape[-1]), found.reshape(-1, *found.shape[2:]), heavy=heavy)
+            candidates.solve(
+                system, b.reshape(len(b), -1, b.shape[-1]), found.reshape(-1, *found.shape[2:]), heavy=heavy
+            )
             return judge.blend(found, shares)
 
         return Solution(self._blend(state), StandardErrors(system, shadow_weights))

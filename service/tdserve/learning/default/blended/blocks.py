@@ -11,7 +11,6 @@ import numba
 import numpy as np
 
 from tdserve.learning.algorithms.base import TD_ERROR, VALUE, NotFiniteError
-from tdserve.learning.default.blended import blas
 from tdserve.learning.default.blended.schedule import LEARNED, LONGEST_BLOCK, PENDING, USED, block_length
 from tdserve.learning.kernels.jit import (
     FLOAT,

@@ -144,7 +144,11 @@ def _watch(
             vectors = several.reshape(len(several) * CANDIDATES, k)
             products.set_dots(by_row[0], vectors, block, z)
             products.set_dots(by_row[1], vectors, block, d)
-        moves, errors, size = by_row[0, first : first + CANDIDATES], by_row[1, first : first + CANDIDATES], sizes[reward]
+        moves, errors, size = (
+            by_row[0, first : first + CANDIDATES],
+            by_row[1, first : first + CANDIDATES],
+            sizes[reward],
+        )
         paid, largest = moves[LIGHT], size[LARGEST]  # that row is spare: the light candidate makes no move
         for t in range(rows):
             paid[t] = rewards[t, reward]

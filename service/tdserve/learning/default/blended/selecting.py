@@ -43,7 +43,9 @@ class Selecting(Blockwise):
     def adopt(self, earlier: Algorithm, state: State, rewards: list[int]) -> State:
         """From a learner with another `eta`, or with none, which has fewer shadows and another origin."""
         adopted = for_rewards(state, self.arrays, rewards)
-        adopted["shadows"] = np.pad(adopted["shadows"], [(0, 0), (0, SHADOWS - state["shadows"].shape[1]), (0, 0), (0, 0)])
+        adopted["shadows"] = np.pad(
+            adopted["shadows"], [(0, 0), (0, SHADOWS - state["shadows"].shape[1]), (0, 0), (0, 0)]
+        )
         if earlier.task.settings.eta is None and len(earlier.task.theta0):
             adopted["b"][:, 0] += earlier.task.theta0 @ adopted["a"]
         return adopted
@@ -53,7 +55,9 @@ class Selecting(Blockwise):
         counts = state["counts"]
         system = sums.system(state, AGES if has_short_memories(counts.item(LEARNED), counts.item(LIVE)) else 1)
         shadows, eta = system.scaled(state["shadows"][:, :, 0]), self.task.settings.eta
-        tableau = selection.select(system, shadows[0], eta * state["layer_rows"].sum() if isinstance(eta, float) else None)
+        tableau = selection.select(
+            system, shadows[0], eta * state["layer_rows"].sum() if isinstance(eta, float) else None
+        )
         for age in range(len(system.a) - 1, 0, -1):
             if system.shares[age] < 0.5 and selection.contradicts(system, age, shadows, tableau):
                 sums.forget(state, age)
