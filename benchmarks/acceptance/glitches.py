@@ -49,7 +49,7 @@ class Plant:
 
 @cache
 def plant(seed, layout, ending=0.0, tails=None):
-    """A bias, a temperature near 60, five other readings in mixed units and a quiet one. `ending` is a step's chance."""
+    """A bias, a temperature near 60, five readings in mixed units and a quiet one. `ending` is a step's chance."""
     rng, (kinds, features) = np.random.default_rng(seed), LAYOUTS[layout]
     poles, pay, gamma = rng.uniform(0.5, 0.9, 6), rng.uniform(0.5, 1.5, 6), GAMMA * (1 - ending)
     shocks = rng.standard_t(tails, (6, STEPS + 1)) if tails else rng.normal(size=(6, STEPS + 1))

@@ -49,6 +49,18 @@ def test_wild_readings_are_as_if_never_sent(when, value, sparse):
     np.testing.assert_allclose(run.theta, unscreened(without, 4).theta, rtol=1e-6)
 
 
+def test_recurring_glitches_in_the_bias_stay_out():
+    rows, reward = plant(n=6000)
+    rows[100::200, 0] = 65535
+    assert screened(4).learn(stream(rows, reward + 5)).set_aside() == 30
+
+
+def test_a_glitch_is_not_borne_out_before_the_usual_error_is_known():
+    rows, reward = plant()
+    rows[3, 1], reward[:3], reward[3] = 1e6, 0.01, 3
+    assert screened(4).learn(stream(rows, reward)).set_aside() == 1
+
+
 @pytest.mark.parametrize("side", ["phi", "phi_next"])
 def test_a_glitch_on_one_side_costs_one_transition(side):
     rows, reward = plant()

@@ -15,6 +15,7 @@ from tdserve_client.batch import RHO, Rows
 
 LOWEST, HIGHEST, TD_SQUARE, TD_COUNT = range(4)  # rows of the table, which has a column for each reward
 TD_MEMORY = 256  # transitions over which the mean square TD error is taken: early errors must fade
+TD_ENOUGH = 32  # with fewer, an ordinary error may seem a surprise
 
 
 def array(rewards: int) -> ArraySpec:
@@ -26,8 +27,8 @@ def limits(table: Floats) -> tuple[Floats, Floats]:
 
 
 def usual_error(table: Floats) -> Floats:
-    """The root mean square of each reward's recent TD errors; infinite before there are any."""
-    return np.where(table[TD_COUNT] > 0, np.sqrt(table[TD_SQUARE]), np.inf)
+    """The root mean square of each reward's recent TD errors; infinite until there are enough."""
+    return np.where(table[TD_COUNT] >= TD_ENOUGH, np.sqrt(table[TD_SQUARE]), np.inf)
 
 
 def check(table: Floats) -> None:

@@ -45,7 +45,9 @@ def visit(
     most = _bar(SURPRISE, len(noise)) + 0.5  # or one large reward would speak for many visits
     surprise = np.sign(if_glitch) * np.minimum(unexplained / noise, most)
     fits = np.abs(error) <= EXPLAINED * np.abs(if_glitch)
-    harm = (np.abs(error) / noise)[~fits].max(initial=0) * (widths / np.abs(distances)).max()
+    leverage = np.where(widths > 0, widths, np.abs(wild.values - distances))  # a constant's weight moves every value
+    harm = (np.abs(error) / noise)[~fits].max(initial=0) * (leverage / np.abs(distances)).max()
+    harm = harm if np.isfinite(noise).all() else math.inf
     return Visit(surprise, bool((fits & (np.abs(surprise) == most)).any()), harm, has_wild_reward)
 
 
