@@ -33,6 +33,7 @@ class InputSpec:
     names: tuple[str, ...] | None = None  # of a row's values
     predictions: int | None = None  # how many the session lists; None where its one value is no list
     signals: bool = False  # whether rows are readings, in which NaN is a missing value
+    prediction_names: tuple[str, ...] | None = None
 
     @property
     def takes_sparse(self) -> bool:

@@ -18,13 +18,15 @@ def input_spec(description: Mapping[str, Any]) -> InputSpec:
     listed = config.get("predictions")
     gammas = tuple(own.get("gamma", config.get("gamma")) for own in listed or [{}])
     gamma = gammas if len(set(gammas)) > 1 else gammas[0]
-    base, predictions = config.get("index_base") or 0, len(listed) if listed else None
+    common: dict[str, Any] = {"gamma": gamma, "index_base": config.get("index_base") or 0}
+    if listed:
+        common |= {"predictions": len(listed), "prediction_names": tuple(own["name"] for own in listed)}
     if config.get("encoder"):
-        return InputSpec(description["inputs"], gamma, base, "obs", description["longer_rows"], None, predictions)
+        return InputSpec(description["inputs"], row_field="obs", longer_rows=description["longer_rows"], **common)
     features = config["features"]
     if isinstance(features, list):
-        return InputSpec(len(features), gamma, base, names=tuple(features), predictions=predictions)
-    return InputSpec(features, gamma, base, predictions=predictions)
+        return InputSpec(len(features), names=tuple(features), **common)
+    return InputSpec(features, **common)
 
 
 def settings_json(settings: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """The same odd values, by every way in, give the same weights or the same refusal."""
 
 import json
-from collections import namedtuple
+from collections import deque, namedtuple
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -157,8 +157,17 @@ def test_tables_go_by_name_whatever_their_columns_hold(client, name):
             assert to.predict(table).tolist() == (rows @ [1, 2, 4]).tolist()
             assert result(to, lambda: to.learn_many(table, pd.Series([1, 2, 3]), rows[::-1])) == expected  # noqa: B023
         masked = np.ma.masked_values(rows, 3)
-        for table in masked, list(masked):
+        for table in masked, list(masked), deque(masked):
             assert result(to, lambda: to.learn_many(table, [1, 2, 3], rows))[1:] == ("not_finite", "phi[2][2]", 0)  # noqa: B023
+
+
+def test_rewards_under_the_predictions_names_go_by_name(client, name):
+    given = SETTINGS | {"gamma": 0, "theta0": [0, 0, 0], "predictions": [{"name": "near"}, {"name": "far"}]}
+    for to in client.session(name, **given), Learner(**given):
+        for reward in {"far": 2, "near": 1}, pd.Series({"far": 2, "near": 1}), pd.Series({"x": 1, "y": 2}):
+            assert to.learn([0, 0, 0], reward, terminated=True).td_error.tolist() == [1, 2]
+        rewards = pd.DataFrame({"far": [0, 2], "near": [0, 1]})
+        assert to.learn_many(np.zeros((2, 3)), rewards, terminated=True).td_error.tolist() == [1, 2]
 
 
 def test_a_tuple_is_one_observation_if_the_encoder_can_read_it(client, name):

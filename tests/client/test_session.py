@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import psutil
@@ -15,6 +16,7 @@ from tdserve import Learner
 from tdserve_client import Client, Diverged, TdserveError, pool
 from tdserve_client.simulators import Chain, Star
 from tests.client.common import TRACED, assert_learned, one_by_one, part
+from tests.client.proxies import Proxy
 from tests.servers import Server, free_port
 
 
@@ -166,15 +168,16 @@ def test_numpy_sees_the_dense_weights(client, name):
         assert (phi @ weights).tolist() == [2, 0, 3]
 
 
-@pytest.mark.parametrize("transport", ["ws", "http"])
-def test_without_a_server_the_error_says_how_to_start_one(transport):
-    server = Server("memory")
-    with Client(server.url, retry_for=0, transport=transport) as client:
-        with server:
-            session = client.session("left", **TRACED)
-        for call in client.sessions, lambda: session.learn([1] * 13, 1, terminated=True):
+def test_without_a_server_the_error_says_how_to_start_one(server, name):
+    for transport in "ws", "http":
+        with Proxy(server) as proxy:
+            client = Client(proxy.url, retry_for=0, transport=transport)
+            session = client.session(name, **TRACED)
+        client._endpoint.start_afresh()  # drops the connection that the proxy still relays
+        for call in client.sessions, partial(session.learn, [1] * 13, 1, terminated=True):
             with pytest.raises(TdserveError, match="tdserve serve"):
                 call()
+        client.close()
 
 
 def test_what_follows_a_terminated_transition_is_ignored(client, name):

@@ -1,6 +1,7 @@
 """One row or a column of rows, in any spelling, as `Rows`. Each error's `field` is relative to the message."""
 
 import struct
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,7 +80,8 @@ def packed(value: Any, spec: InputSpec, field: str) -> bytes | tuple[bytes, byte
 
 def column(value: Any, spec: InputSpec, field: str, count: int | None, skipped: Array | None = None) -> Rows:
     """`count` rows, or any number. Of listed rows, those that `skipped` marks are not looked at."""
-    if _holds_rows(value):
+    is_series = hasattr(value, "iloc") and value.ndim == 1
+    if _holds_rows(value) or (is_series and spec.width == 1 < len(value)):  # its labels are of rows
         value = list(value)
     has_gaps = skipped is not None and isinstance(value, list | tuple) and len(value) == len(skipped) and skipped.any()
     if isinstance(value, list | tuple) and (has_gaps or not all(map(is_scalar, value))):
@@ -172,8 +174,9 @@ def _flattened(value: Any, field: str, depth: int = 0) -> Array:
 
 
 def _holds_rows(value: Any) -> bool:
-    """Whether this is an array or a Series of objects that are themselves rows."""
-    return getattr(value, "dtype", None) == np.object_ and value.ndim == 1 and not all(map(is_scalar, value))
+    """Whether this is a deque, or an array or a Series of objects, whose items are themselves rows."""
+    of_objects = isinstance(value, deque) or (getattr(value, "dtype", None) == np.object_ and value.ndim == 1)
+    return of_objects and not all(map(is_scalar, value))
 
 
 def _is_upright(items: Sequence[Any]) -> bool:

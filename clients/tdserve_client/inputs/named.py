@@ -32,6 +32,19 @@ def labels_of(value: Any, spec: InputSpec) -> Sequence[Any] | None:
     return None
 
 
+def by_prediction(value: Any, spec: InputSpec, field: str) -> Any:
+    """Numbers or columns that are labelled with the predictions' names, in their order. Others go by position."""
+    names = spec.prediction_names
+    if (
+        names is None
+        or not hasattr(value, "keys")
+        or len(value.keys()) != len(names)
+        or set(value.keys()) != set(names)
+    ):
+        return value
+    return np.transpose(numbers([value[name] for name in names], field, gaps=True))
+
+
 def from_mapping(parts: Mapping[Any, Any], spec: InputSpec, field: str) -> Rows:
     """A number for each name makes one row, and a column for each name several."""
     places, values = _places(list(parts), spec, field), list(parts.values())

@@ -18,6 +18,7 @@ from tdserve_client.inputs.arrays import (
     require_room,
     vector,
 )
+from tdserve_client.inputs.named import by_prediction
 
 Tables = dict[str, Floats] | None
 
@@ -120,7 +121,8 @@ def refuse_flags(rho: Array) -> None:
 
 def _or_default(given: Any, place: int, spec: InputSpec, observed: bool) -> Array | float | None:
     if not left_out(given):
-        values = numbers(given, OUTCOME_FIELDS[place], observed)
+        field = OUTCOME_FIELDS[place]
+        values = numbers(by_prediction(given, spec, field) if place <= GAMMA else given, field, observed)
         if place == RHO:
             refuse_flags(values)
         return values
