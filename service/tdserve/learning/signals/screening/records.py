@@ -1,0 +1,57 @@
+"""What is remembered of each signal, and what a reading of it turns out to be."""
+
+from tdserve.learning.signals.records import record
+
+# A reading's status. The next that is not missing settles those in doubt: they were glitches if it is AFTER_GLITCH,
+# the start of the new level if it is JUMP, and real if it is USED.
+USED, MISSING, CODE, DOUBTED, JUMP, AFTER_GLITCH = range(6)
+
+SIGNAL = record(
+    "readings",  # taken in, up to a memory's worth
+    "opened",  # how many of them have only set the scale
+    "level",  # the last reading, moved on by its momentum while readings are missing
+    "last",  # the last reading taken in
+    "gap",  # rows since then
+    "usual_gap",
+    "lost",  # rows lost in holes since then
+    "low",  # the range of real readings, which moves with each jump
+    "high",
+    "changes",  # that were not zero, up to a memory's worth
+    "square",  # their mean square
+    "largest",
+    "risen",  # travel in each direction
+    "fallen",
+    "moving",  # the share of readings that changed
+    "resting",  # the share of readings at `low`
+    "rate",  # the last change for each row
+    "rate_square",  # the mean of its square, and of its product with the one before
+    "rate_product",
+    "doubts",  # readings in doubt
+    "suspect",  # the last of them
+    "excess",  # of that over the level, and of the one before it
+    "earlier_excess",
+    "glitches",
+    "spikes",  # the share of readings that were glitches upwards, less those downwards
+    "jumps",  # the evidence that they are a habit
+    "size",  # of the last one
+    "jump",  # the same with its sign, until another undoes it
+    "stay",  # changes since
+    "offset",  # the sum of the jumps that are left out of the averages
+    "origin",  # the level before them
+)
+STEP = record(
+    "status",
+    "level",  # to predict from; NaN before the first reading
+    "width",  # of the range
+    "reward",  # the change to learn; NaN if it is unknown
+    "drift",  # the change that momentum led one to expect
+    "surprise",  # the rest of the change
+    "span",  # rows over which the surprise came about
+    "lost",  # those of them that were lost in a hole
+    "excess",  # of the last reading over the level then, where it was doubted and has proved real
+    "earlier_excess",  # and of the one before
+    "jump",  # a change that is left out of the averages
+    "restores",  # whether those changes have proved real
+    "restarts",  # whether the past says little of the signal's mean from here on
+    "stale",  # whether the averages are likely to be far out of date
+)

@@ -1,0 +1,190 @@
+"""What becomes of a reading.
+
+One far from the last is doubted, and those after it decide. If they are back at the old level, it was a glitch. If they
+stay at the new one, it was a jump, which is followed but not learned. If they keep moving on that scale, it was a real
+burst. Jumps and spikes that become the signal's habit are real too.
+"""
+
+import math
+
+from tdserve.learning.kernels.jit import inlined
+from tdserve.learning.signals.records import Record
+from tdserve.learning.signals.screening import habits
+from tdserve.learning.signals.screening.codes import OVERLOAD, is_code
+from tdserve.learning.signals.screening.habits import MEMORY, NEAR, OPENING, OUTAGE
+from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, MISSING, USED
+
+MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
+HABITUAL_JUMPS = 6  # three trips there and back
+LIVELY_STAY = 5  # changes at the new level; one trip with so many is no glitch, and makes a habit
+HABITUAL_SPIKES = 0.02  # the share of readings at which spikes to one side move an average more than they blur it
+YOUNG = 50  # until so many readings, a jump of up to so many times the range is only the range being found
+LONGEST_CYCLE = 200  # usual changes; a meter that falls back by more has been reset, however often that happens
+LONGEST_BRIDGE = 20  # rows of a hole that the averages are moved across: the fast ones forget, the slow ones do not
+
+REAL, PROVED_REAL, GLITCH, NEW_LEVEL, UNSURE = range(5)  # verdicts
+
+
+@inlined
+def _undoes_jump(signal: Record, x: float) -> bool:
+    return bool(abs(x - signal.level + signal.jump) < NEAR * abs(signal.jump))
+
+
+@inlined
+def _is_reset(signal: Record, x: float) -> bool:
+    return habits.is_meter(signal) and (x - signal.level) ** 2 > LONGEST_CYCLE**2 * signal.square
+
+
+@inlined
+def _is_usual_jump(signal: Record, x: float) -> bool:
+    size = abs(x - signal.level)
+    young = signal.readings < YOUNG and size < YOUNG * (signal.high - signal.low)
+    return (young or (signal.jumps >= HABITUAL_JUMPS and NEAR * size <= signal.size)) and not _is_reset(signal, x)
+
+
+@inlined
+def _verdict(signal: Record, x: float) -> int:
+    limit, from_level = habits.limit(signal, x), abs(x - signal.level)
+    if signal.doubts:
+        near, from_suspect = min(limit, NEAR * abs(signal.excess)), abs(x - signal.suspect)
+        if from_level <= near:
+            return GLITCH
+        if from_suspect > near:
+            return PROVED_REAL if signal.doubts >= MOST_DOUBTED or min(from_level, from_suspect) <= limit else UNSURE
+    elif from_level <= limit:
+        return REAL
+    elif not _undoes_jump(signal, x):
+        return UNSURE
+    return PROVED_REAL if _is_usual_jump(signal, x) else NEW_LEVEL
+
+
+@inlined
+def _note_glitch(signal: Record) -> None:
+    signal.glitches += signal.doubts
+    side = math.copysign(1.0, signal.excess)
+    signal.spikes += side / MEMORY
+    if signal.spikes * side > HABITUAL_SPIKES:
+        signal.largest = max(signal.largest, abs(signal.excess))
+        habits.widen(signal, signal.suspect)
+
+
+@inlined
+def _admit_doubted(signal: Record, x: float, step: Record) -> None:
+    step.reward = x - signal.level
+    if signal.doubts:
+        habits.widen(signal, signal.suspect)
+    if signal.gap == signal.doubts + 1:  # none is missing among them, so the averages can be made exact
+        step.excess, step.earlier_excess = signal.excess, signal.earlier_excess
+        signal.gap = 1.0
+
+
+@inlined
+def _leave_out(signal: Record, jump: float, step: Record) -> None:
+    """Keep a jump out of the averages, unless the signal should come back from it by real moves."""
+    if abs(signal.offset) < NEAR * abs(jump):
+        signal.origin, signal.offset = signal.level, 0.0
+    signal.offset += jump
+    if habits.is_meter(signal) or abs(signal.offset) < NEAR * abs(jump):
+        signal.offset = 0.0
+    step.jump = jump
+
+
+@inlined
+def _jump(signal: Record, x: float, step: Record) -> None:
+    jump, undoes = x - signal.level, _undoes_jump(signal, x)
+    if undoes and not signal.stay and signal.moving > 0.5 and signal.last:
+        signal.jumps -= 1  # a lively signal that stood still, and not at 0, was sending a code of its own
+    elif (habits.is_meter(signal) or (undoes and signal.stay >= LIVELY_STAY)) and not _is_reset(signal, x):
+        signal.jumps += HABITUAL_JUMPS  # a counter that starts again each day, or a real trip
+    else:
+        signal.jumps += 1
+    signal.size, signal.jump, signal.stay = abs(jump), 0.0 if undoes else jump, 0.0
+    _leave_out(signal, jump, step)
+    habits.move_range(signal, x)
+
+
+@inlined
+def _judge(signal: Record, x: float, step: Record) -> int:
+    verdict = _verdict(signal, x)
+    if verdict == UNSURE:
+        return DOUBTED
+    if verdict == NEW_LEVEL:
+        _jump(signal, x, step)
+        return JUMP
+    if verdict == GLITCH:
+        _note_glitch(signal)
+    elif verdict == PROVED_REAL:
+        _admit_doubted(signal, x, step)
+    habits.accept(signal, x, step)
+    return AFTER_GLITCH if verdict == GLITCH else USED
+
+
+@inlined
+def _open(signal: Record, x: float, step: Record) -> None:
+    """A signal that has stood still from the start opens again with its first change, for which it has no scale."""
+    if signal.opened >= OPENING:
+        signal.opened = 0.0
+    if signal.readings >= OPENING and x != signal.level:
+        _leave_out(signal, x - signal.level, step)
+    habits.open_with(signal, x)
+
+
+@inlined
+def _cross_hole(signal: Record, x: float, step: Record) -> None:
+    if signal.low <= x <= signal.high and not habits.is_meter(signal):
+        step.drift, step.surprise, signal.rate = 0.0, x - signal.level, 0.0
+        step.span, step.lost = signal.gap + signal.lost, signal.lost
+    else:
+        step.restarts = not habits.is_meter(signal)
+        habits.move_range(signal, x)
+
+
+@inlined
+def _is_likely_real(signal: Record, x: float) -> bool:
+    """Whether to predict from a doubted reading meanwhile."""
+    if signal.glitches > signal.jumps or habits.is_meter(signal):
+        return False
+    margin = (signal.high - signal.low) / 2
+    has_jumped_so = signal.jumps >= 2 and abs(x - signal.level) <= 2 * signal.size
+    return bool(signal.low - margin <= x <= signal.high + margin or has_jumped_so)
+
+
+@inlined
+def _take(signal: Record, x: float, step: Record) -> int:
+    if not abs(x) < OVERLOAD:
+        return MISSING
+    if is_code(signal, x):
+        return CODE
+    if signal.opened < OPENING or (not signal.changes and x != signal.level):
+        _open(signal, x, step)
+        return USED
+    if signal.lost:
+        signal.glitches += signal.doubts  # nothing can bear them out now
+        _cross_hole(signal, x, step)
+        return AFTER_GLITCH if signal.doubts else USED
+    return _judge(signal, x, step)
+
+
+@inlined
+def screen(signal: Record, x: float, lost: float, step: Record) -> None:
+    """Fill in the step to a reading, which came after a hole of `lost` rows."""
+    step.drift, step.reward, step.span = habits.drift(signal), math.nan, 1.0
+    step.surprise = step.lost = step.excess = step.earlier_excess = 0.0
+    step.jump = step.restores = step.restarts = step.stale = 0.0
+    signal.gap += 1
+    signal.lost = min(signal.lost + lost, LONGEST_BRIDGE)
+    step.status = status = _take(signal, x, step)
+    if MISSING <= status <= DOUBTED:
+        signal.level += step.drift
+        signal.rate = step.drift
+        if signal.gap + 1 <= OUTAGE * signal.usual_gap and not signal.lost:
+            step.reward = step.drift
+    else:
+        habits.settle(signal, x)
+    step.level, step.width = signal.level if signal.readings else math.nan, signal.high - signal.low
+    if status == DOUBTED:
+        step.stale = signal.doubts
+        signal.doubts, signal.suspect = signal.doubts + 1, x
+        signal.excess, signal.earlier_excess = x - signal.level, signal.excess
+        if _is_likely_real(signal, x):
+            step.level = x
