@@ -35,10 +35,10 @@ class Postgres:
         """Stop cleanly, or with mode "immediate" as a crash would."""
         self._run("pg_ctl", "stop", f"--mode={mode}")
 
-    def new_database(self):
-        """Create an empty database and give its URL."""
+    def new_database(self, *options):
+        """Create an empty database, with these options of createdb, and give its URL."""
         name = f"test_{uuid.uuid4().hex[:12]}"
-        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=tdserve", name)
+        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=tdserve", *options, name)
         return f"postgresql://tdserve@127.0.0.1:{self.port}/{name}"
 
     @property

@@ -1,11 +1,13 @@
 """Servers that are shared, since a start takes seconds. Each test gets them running and without sessions."""
 
 import os
+import resource
+import sys
 from functools import partial
 
 import pytest
 
-from tests.servers import Server
+from tests.servers import TDSERVE, Server
 
 pytest.register_assert_rewrite("tests.server.common")
 
@@ -46,6 +48,22 @@ def _on_postgres(postgres):
     with Server(store) as running:
         running.store = store
         yield running
+
+
+@pytest.fixture(scope="package")
+def _impatient():
+    start = "import tdserve.api.server as s, tdserve.cli as c; s.STALL_SECONDS = s.CROWDED_STALL_SECONDS = 2; c.main()"
+    files = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (100, 300))
+    server = Server("memory", "--max-memory", "256MiB", env={"OPENBLAS_NUM_THREADS": "1"}, preexec_fn=files)
+    server.command[: len(TDSERVE)] = sys.executable, "-c", start
+    with server:
+        yield server
+
+
+@pytest.fixture
+def impatient(_impatient):
+    """A server in memory with the least budget, that waits 2 s for a stalled peer, and may open 300 files."""
+    yield from lend(_impatient)
 
 
 @pytest.fixture

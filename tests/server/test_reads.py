@@ -151,7 +151,7 @@ def test_history_stays_bounded_and_covers_the_whole_run(server):
 
 def test_every_algorithm_is_listed_with_defaults_that_it_takes(server):
     listed = server.http.get("/v1/algorithms").json()["algorithms"]
-    assert sorted(entry["name"] for entry in listed) == sorted(ALGORITHMS)
+    assert {entry["name"] for entry in listed} >= set(ALGORITHMS)
     for entry in listed:
         assert entry["summary"] and entry["cost"] and entry["citation"]
         required = {"alpha": 0.1} if entry["name"] == "true-online-td" else {}

@@ -229,6 +229,9 @@ def test_a_disk_that_fills_in_the_middle_of_a_checkpoint_leaves_the_one_before(t
             with full_disk(server, int(megabytes * 2**20)):
                 assert_refused(session.call("PATCH", body={"alpha": 0.001}), 503, "unavailable")
                 assert_agrees(session, learner)
+        wide = Session(server, **settings | {"features": 2**20})
+        with full_disk(server):
+            assert len(wide.snapshot()) > 2**23, "an export needs no room on a disk"
         session.learn(step)
         learner.learn(**step)
         server.kill()

@@ -6,6 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from tdserve.cli.demo import demo
+from tdserve.cli.observe import observe
 from tdserve.cli.replay import replay
 from tdserve.cli.reproduce import reproduce
 from tdserve.cli.serve import serve
@@ -17,6 +18,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.command()(serve)
 app.command()(demo)
 app.command()(simulate)
+app.command()(observe)
 app.command()(sessions)
 app.command()(weights)
 app.command()(reset)
