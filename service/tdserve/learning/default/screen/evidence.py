@@ -15,7 +15,7 @@ from tdserve.learning.kernels.jit import Floats
 ALIKE = 10.0  # two wild values are of a kind if they lie on one side of the range, within this factor
 SURPRISE, HINT = 3.5, 2.0  # standard deviations that luck seldom reaches, and that do where little is at stake
 EXPLAINED = 0.1  # the share of a surprise that may be left once the weights take the wild value as read
-LUCK = 16.0  # two standard errors of a weight, times its feature's width of 8 standard deviations
+LUCK = 10.0  # over a weight's standard error times its feature's width of 8 deviations. At 16, glitches got in
 STUBBORN = 4  # visits after which rewards prevail over the weights: fewer may be glitches that the reward shares
 HABIT = 5  # visits after which wild values are believed if the feature shows no other use
 PROVEN = 4096  # values after which a feature that shows no use is taken to have none
