@@ -83,7 +83,7 @@ def joined(spec: InputSpec, records: list[Any]) -> Iterator[Batch]:
         if records:
             table = np.frombuffer(b"".join(records)).reshape(len(records), -1)
             outcome, rows, next_rows = np.hsplit(table, [len(OUTCOME_FIELDS), len(OUTCOME_FIELDS) + spec.width])
-            yield Batch(Rows(rows.reshape(-1)), Rows(next_rows.reshape(-1)), outcome)
+            yield Batch(Rows(rows.ravel()), Rows(next_rows.ravel()), outcome)
         return
     steps = (record if type(record) is Step else _split(spec, record) for record in records)
     for (observed, _), run in groupby(steps, lambda step: step.kind):
