@@ -120,6 +120,15 @@ def test_a_jackpot_is_paid_in_full_once_it_comes_again():
     assert_all_learned(batch, 4)
 
 
+def test_a_late_prize_is_paid_along_its_trace():
+    rows, reward = plant()
+    reward[[499, 1499]] = 1e5
+    batch = stream(rows, reward, terminated=np.arange(N) % 20 == 19)
+    run = screened(4, decay=0.9).learn(batch)
+    np.testing.assert_allclose(run.theta, Run(plain(4, decay=0.9)).learn(batch).theta, rtol=1e-6)
+    np.testing.assert_allclose(run.algorithm.bounds(run.state)[1], 1e5)
+
+
 @pytest.mark.parametrize("quiet", [0, 0.01])
 def test_a_rare_event_is_learned_once_the_rewards_bear_it_out(quiet):
     rows, reward = plant()

@@ -102,7 +102,7 @@ class Gate:
         else:
             features.believe(Entries.join(here, there))
             features.tally(here)
-            paid = _batch(row.phi, row.phi_next, row.outcomes, self.rewards.screen(state, row, expected, clock))
+            paid = _batch(row.phi, row.phi_next, row.outcomes, self.rewards.screen(state, row, carry, expected, clock))
             state["screen_pooled"][ENDS_SEEN] += ends(row.outcomes)[0]
             carry = self._learn(state, paid, carry, _scratch(paid))
         carry.scalars[self._came_wild] = goes_wild and not row.outcomes[0, TRUNCATED]
@@ -131,9 +131,11 @@ class Gate:
 
     def _pay(self, state: State, rows: Batch, amounts: Floats) -> None:
         """A step from a state to itself, undiscounted, adds its reward to b and nothing to A."""
-        late = _batch(rows.phi, rows.phi, rows.outcomes, amounts)
-        late.outcomes[:, [GAMMA, TERMINATED, TRUNCATED]] = 1, 0, 1
-        self._give(state, late, self.new_carry(), _scratch(late))
+        for i in range(len(rows)):
+            row = rows.part(i, i + 1, self._width)
+            late, trace = _batch(row.phi, row.phi, row.outcomes, amounts[i : i + 1]), row.phi_next
+            late.outcomes[0, [GAMMA, TRUNCATED]] = 1
+            self._give(state, late, Carry(self.new_carry().scalars, trace.indices, trace.values), _scratch(late))
         believed = rows.rewards * (amounts != 0)
         bounds.clip_and_extend(rows.outcomes, believed, NO_VALUES, state["screen_bounds"], np.empty((0, 0)))
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from tdserve.learning.algorithms.base import Carry
 from tdserve.learning.default.screen.evidence import are_alike
 from tdserve.learning.default.screen.log import Log, ends
 from tdserve.learning.default.screen.ranges import HIGH, LOW, reward_ranges
 from tdserve.learning.default.screen.runs import LASTING, RUN_FIELDS, START, STRIKES, Clock, strike
 from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.model.arrays import ArraySpec, State
-from tdserve_client.batch import Batch
+from tdserve_client.batch import GAMMA, TERMINATED, Batch, Rows
 
 APART = 48  # transitions: wild rewards that are closer may be one burst
 HELD = 128  # transitions with a reward owed
@@ -16,7 +17,8 @@ HELD = 128  # transitions with a reward owed
 
 class HeldRewards:
     def __init__(self, width: int, rewards: int) -> None:
-        self.log = Log("owed", HELD, width, rewards, ("step",), tables=("amounts",), keeps_next=False)
+        # In place of phi_next it keeps the trace that led up to the transition, along which the reward is owed.
+        self.log = Log("owed", HELD, width, rewards, ("step",), tables=("amounts",))
         self.arrays = {
             "screen_wild_rewards": ArraySpec((rewards,), reward_axis=0),
             "screen_last_wild_rewards": ArraySpec((rewards,), reward_axis=0),
@@ -24,7 +26,7 @@ class HeldRewards:
             **self.log.arrays,
         }
 
-    def screen(self, state: State, row: Batch, expected: Floats, clock: Clock) -> Floats:
+    def screen(self, state: State, row: Batch, carry: Carry, expected: Floats, clock: Clock) -> Floats:
         """The rewards with which to learn this transition for now: one row of them."""
         ranges, rewards, runs = reward_ranges(state), row.rewards, state["screen_reward_runs"]
         wild = ranges.are_wild(rewards, ends(row.outcomes))
@@ -47,12 +49,17 @@ class HeldRewards:
 
         paid = np.where(wild, expected.clip(ranges.table[LOW], ranges.table[HIGH]), rewards)
         if wild.any():
-            self.log.push(state, row, step=clock.now, amounts=rewards - paid)
+            trace = Rows(carry.trace_values, np.array([0, len(carry.trace_values)], np.int32), carry.trace_indices)
+            outcomes = row.outcomes.copy()
+            outcomes[:, GAMMA], outcomes[:, TERMINATED] = outcomes[:, GAMMA] * (1 - outcomes[:, TERMINATED]), 0
+            self.log.push(
+                state, Batch(row.phi, trace, outcomes, tables=row.tables), step=clock.now, amounts=rewards - paid
+            )
             state["screen_wild_rewards"] += wild[0]
         return paid
 
     def release(self, state: State) -> tuple[Batch, Floats] | None:
-        """The transitions whose rewards have become tame, and the amounts to pay on them."""
+        """The transitions whose rewards have become tame, with traces for phi_next, and the amounts to pay."""
         ranges, owed, rewards = reward_ranges(state), self.log.get(state, "amounts"), self.log.get(state, "rewards")
         if not len(owed):
             return None
