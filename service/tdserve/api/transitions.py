@@ -1,9 +1,12 @@
 """The two routes that learn. They are plain ASGI: FastAPI's machinery would cost more than all else that they do."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
+import msgspec
 from starlette.types import Receive, Scope, Send
 
 from tdserve.api import bodies as http
@@ -13,34 +16,47 @@ from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
+from tdserve.sessions.budget import SMALL, Claim, Stage
+from tdserve.sessions.calls import IsWaiting
+from tdserve.sessions.commit_group import GROUP_PREDICTIONS
 from tdserve.sessions.directory import Directory
-from tdserve.sessions.messages import Answer
+from tdserve.sessions.messages import Answer, Body
 from tdserve.sessions.session import Session
 from tdserve.wire.encoding import ENCODERS
+from tdserve.wire.forms import REPLY_VALUES
 from tdserve.wire.messages import decode_messages
 from tdserve_client.errors import TdserveError
 
-_form = itemgetter(1)
+NUMBER_BYTES = 24  # of a reply, in JSON
 
 
 class Transitions:
     def __init__(self, directory: Directory, options: Options, metrics: Metrics) -> None:
         self._directory, self._options, self._metrics = directory, options, metrics
+        self._budget = directory.budget
         self._decode = partial(decode_messages, options.max_listed_values)
 
     async def post(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
-        upload = http.Upload(scope, receive, self._options, self._directory.budget, name)
-        answer: Answer
+        upload = http.Upload(scope, receive, self._options, self._budget, name)
         try:
             session = self._directory[name]
             async with upload as body:
-                (answer,) = await session.learn_in_company(
-                    ((body, upload.binary),), self._decode, None, connection_of(scope).is_connected
+                (answer,) = await self._learn(
+                    session, ((body, upload.binary),), None, connection_of(scope).is_connected
                 )
+                del body
         except TdserveError as refusal:
             answer = refusal
         self._metrics.count((answer,))
-        await http.respond(send, answer.status if isinstance(answer, TdserveError) else 200, answer, upload.binary)
+        if isinstance(answer, TdserveError):
+            await http.respond(send, answer.status, answer, upload.binary)
+        elif answer.values is None and type(answer.value) is float:
+            await http.respond(send, 200, answer, upload.binary)
+        else:
+            reply = msgspec.Raw(ENCODERS[upload.binary](answer))
+            del answer
+            async with self._budget.hold(Stage.REPLY, name, 2 * len(reply)):  # until the peer has read it
+                await http.respond(partial(http.send_in_slices, send), 200, reply, upload.binary)
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
@@ -48,9 +64,7 @@ class Transitions:
         await session.check_exists()
         session_id, protocol = session.id, BEARER if BEARER in scope["subprotocols"] else None
         await send({"type": "websocket.accept", "subprotocol": protocol})
-        socket = FrameSocket(
-            scope["extensions"].pop(HANDSHAKE)["protocol"], self._options, self._directory.budget, name
-        )
+        socket = FrameSocket(scope["extensions"].pop(HANDSHAKE)["protocol"], self._options, self._budget, name)
         session.watchers.add(socket.wake)
         self._metrics.sockets += 1
         try:
@@ -67,11 +81,45 @@ class Transitions:
             await socket.arrival()
             if socket.is_ready:
                 bodies = socket.messages[:WAITING_MESSAGES]
-                learn = session.learn_in_company if session.is_busy else session.learn
-                answers = await learn(bodies, self._decode, session_id)
-                self._metrics.count(answers)
-                done = 0
-                for binary, same_form in groupby(bodies[: len(answers)], _form):
-                    start, done = done, done + len(list(same_form))
-                    socket.reply(list(map(ENCODERS[binary], answers[start:done])), binary)
-                del bodies, answers
+                self._reply(socket, await self._learn(session, bodies, session_id), bodies)
+                del bodies
+
+    def _learn(
+        self, session: Session, bodies: Sequence[Body], meant_for: int | None, is_waiting: IsWaiting | None = None
+    ) -> Awaitable[Sequence[Answer]]:
+        """A socket's messages go straight to an idle session. POSTs always wait for company, to share a commit."""
+        learn = session.learn_in_company if is_waiting or session.is_busy else session.learn
+        predictions = session.stored and session.stored.model.settings.spec.predictions
+        if predictions and (nbytes := _reply_bytes(predictions, bodies)) > SMALL:
+            room = self._budget.claim(Stage.REPLY, session.name, nbytes)
+            return _within(room, partial(learn, bodies, self._decode, meant_for, is_waiting))
+        return learn(bodies, self._decode, meant_for, is_waiting)
+
+    def _reply(self, socket: FrameSocket, answers: Sequence[Answer], bodies: Sequence[Body]) -> None:
+        """Each answer in the form of its message."""
+        if len(answers) == 1:
+            binary = bodies[0][1]
+            socket.reply((ENCODERS[binary](answers[0]),), binary)
+        else:
+            stop = 0
+            for binary, same_form in groupby(bodies[: len(answers)], itemgetter(1)):
+                start, stop = stop, stop + len(list(same_form))
+                socket.reply(list(map(ENCODERS[binary], answers[start:stop])), binary)
+        self._metrics.count(answers)
+
+
+def _reply_bytes(predictions: int, bodies: Sequence[Body]) -> int:
+    """At most. With many predictions, replies may be far longer than their messages, so they too wait for memory."""
+    rows = sum([len(body) for body, _ in bodies if b"each" in body])
+    return NUMBER_BYTES * (
+        2 * min(predictions * len(bodies), GROUP_PREDICTIONS) + min(predictions * rows, REPLY_VALUES)
+    )
+
+
+async def _within(room: Claim, learn: Callable[[], Awaitable[Sequence[Answer]]]) -> Sequence[Answer]:
+    """The room is given back once the caller has had its turn to count the replies at their true size."""
+    try:
+        await room.granted
+        return await learn()
+    finally:
+        asyncio.get_running_loop().call_soon(room.release)
