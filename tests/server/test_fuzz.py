@@ -15,12 +15,28 @@ from tests.server.test_spellings import RAW_SPELLINGS, SPELLINGS
 OBSERVED = [
     {"obs": [0.5], "reward": 1, "obs_next": [0.1]},
     {"columns": {"obs": [[0.5], [0.1]], "reward": [1, 0], "obs_next": [0.1, 0], "terminated": [0, 1]}},
+    {"observe": [0.5], "reward": 1},
+    {"predict": {"obs": 0.5, "fresh": False}},
 ]
 MESSAGES = [other for _, other in (SPELLINGS | RAW_SPELLINGS).values()]
+MANY = PLAIN | {"features": ["a", "b", "c"], "predictions": [{"name": "near"}, {"name": "far", "gamma": 0.99}]}
+FOR_MANY = [
+    {"observe": {"a": 1, "c": 2}, "reward": [1, 2], "gamma": [0.5, 0.9]},
+    {"observe": [1, 0, 2], "reward": 1, "truncated": True},
+    {"observe": [], "reward": [1, 2], "terminated": True},
+    {"observe": {"dtype": "float32", "data": raw([1, 0, 2], "<f4")}, "reward": raw([1, 2]), "raw": True},
+    {"columns": {"observe": [[1, 0, 2], {"b": 1}], "reward": [[1, 2], [3, 4]]}, "count": 2, "each": True},
+    {"columns": {"phi": raw(range(9)), "phi_next": "shifted", "reward": raw(range(4))}, "count": 2},
+    STEP | {"reward": [1, 2], "rho": [1, 0.5]},
+]
+SINGLE = [
+    {"observe": [1, 0, 2], "reward": 1, "rho": 2, "terminated": False},
+    {"observe": {"indices": [1]}, "reward": 0},
+]
 ODD = [None, True, "", "auto", 0, -1, 1, 3, 0.5, 2**31 - 1, -(2**31), 2**63, 1e50, -1e308, 5e-324, math.nan, math.inf]
 ODD += [[], [[]], [[], []], [0], [[1, 2], [3]], [[[1]]], {}, {"indices": []}, {"indices": [0], "indptr": [0, 0, 1]}]
 ODD += [b"", b"\1", raw([1]), raw([math.nan] * 3), raw([0, 2**31 - 1, -5], "<i4")]
-LSTD = {"features": 3, "gamma": 0.9, "trace_decay": 0.5, "index_base": 1}
+LSTD = {"algorithm": "lstd", "features": 3, "gamma": 0.9, "trace_decay": 0.5, "index_base": 1}
 
 
 def mutated(value, chance):
@@ -63,16 +79,35 @@ def check_answers(session, messages, way):
         else:
             steps += answer["applied"]
             assert answer["steps"] == steps, message
-    state = session.call("GET", "state")
+    state = session.call("GET", "state", **{"prediction": "far"} if "predictions" in session.get() else {})
     assert state.status_code == 409 or (state.json()["steps"] == steps and "null" not in state.text)
     return answers
 
 
 @pytest.mark.parametrize("way", ["socket json", "socket msgpack"])
-@pytest.mark.parametrize(("kind", "examples"), [(TRACED, MESSAGES), (LSTD, MESSAGES), (TILED, OBSERVED)], ids="abc")
+@pytest.mark.parametrize(
+    ("kind", "examples"), [(TRACED, MESSAGES), (LSTD, MESSAGES), (TILED, OBSERVED), (MANY, FOR_MANY)], ids="abcd"
+)
 def test_messages_that_are_nearly_right(small, kind, examples, way):
     answers = check_answers(Session(small, **kind), list(bodies(examples, 2000, "msgpack" in way)), way)
     assert 100 < sum("applied" in answer for answer in answers) < 1900
+
+
+@pytest.mark.parametrize("way", ["socket json", "socket msgpack"])
+@pytest.mark.parametrize(
+    ("kind", "examples"), [(PLAIN, SINGLE), (TILED, [OBSERVED[2]]), (MANY, FOR_MANY[:4])], ids="abc"
+)
+def test_messages_that_arrive_together_are_answered_as_if_they_had_come_apart(small, kind, examples, way):
+    chance, binary, messages = random.Random(0), "msgpack" in way, []
+    for odd in bodies(examples, 150, binary):
+        messages += [encode(chance.choice(examples), binary), odd, b""]
+    apart = [part for message in messages for part in (message, b"")]  # a refusal ends any run
+
+    def outline(answers):
+        return [(answer.get("field"), answer.get("code"), answer.get("steps")) for answer in answers]
+
+    together = Session(small, **kind | {"alpha": 1e-200}).send(messages, way)
+    assert outline(together) == outline(Session(small, **kind | {"alpha": 1e-200}).send(apart, way)[::2])
 
 
 @pytest.mark.parametrize("binary", [False, True])

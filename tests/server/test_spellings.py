@@ -24,6 +24,10 @@ COLUMNS = {
 CSR = {"indptr": [0, 2, 3, 3, 5], "indices": [0, 2, 1, 0, 2], "values": [1, 2, 1, 1, 2]}
 RAW_CSR = {part: raw(numbers, "<f8" if part == "values" else "<i4") for part, numbers in CSR.items()}
 RAW_COLUMNS = {field: raw(values, "u1" if field.endswith("ated") else "<f8") for field, values in COLUMNS.items()}
+TYPED_COLUMNS = {
+    field: {"dtype": dtype, "data": raw(COLUMNS[field], dtype)}
+    for field, dtype in (("phi", "float32"), ("phi_next", "int32"), ("reward", "int64"), ("terminated", "float64"))
+}
 
 
 def columns(**changes):
@@ -66,6 +70,11 @@ SPELLINGS = {
     "columns with an empty phi_next": (ENDING, {"columns": ENDING | {"phi_next": []}}),
     "transitions": (SEVERAL, {"transitions": SEVERAL}),
     "columns": (SEVERAL, columns()),
+    "columns with a count": (SEVERAL, columns() | {"count": 4}),
+    "shifted rows": (
+        [STEP, {"phi": [0, 1, 0], "reward": 2, "phi_next": [3, 0, 0]}],
+        {"columns": {"phi": [[1, 0, 2], [0, 1, 0], [3, 0, 0]], "reward": [1, 2], "phi_next": "shifted"}},
+    ),
     "flag columns as numbers": (SEVERAL, columns(terminated=[0, 0, 1, 0], truncated=[0.0, 1.0, 0.0, 0.0])),
     "columns as n x 1 and 1 x n": (SEVERAL, columns(reward=[[1], [-1], [2], [1]], terminated=[[0, 0, 1, 0]])),
     "an empty row at an end": (SEVERAL, columns(phi_next=[[0, 1, 0], [3, 0, 0], [], [0, 1, 0]])),
@@ -78,6 +87,8 @@ SPELLINGS = {
 }
 RAW_SPELLINGS = {
     "a raw row": (STEP, STEP | {"phi": raw([1, 0, 2])}),
+    "a typed row": (STEP, STEP | {"phi": {"dtype": "uint8", "data": raw([1, 0, 2], "u1")}}),
+    "typed columns with a count": (SEVERAL, {"columns": RAW_COLUMNS | TYPED_COLUMNS, "count": 4}),
     "raw columns": (SEVERAL, {"columns": RAW_COLUMNS}),
     "some columns raw": (SEVERAL, columns(phi=RAW_COLUMNS["phi"], truncated=RAW_COLUMNS["truncated"])),
     "raw CSR": (SEVERAL, {"columns": RAW_COLUMNS | {"phi": RAW_CSR}}),
@@ -104,6 +115,13 @@ def test_spelling(server, spelling):
 def test_a_byte_order_mark(server, way):
     session = Session(server, **START)
     assert outcome(session, b"\xef\xbb\xbf" + encode(STEP), way) == outcome(session, STEP, way)
+
+
+def test_rows_by_name(server):
+    session = Session(server, **START | {"features": ["a", "b", "c"]})
+    by_name = {"phi": {"c": 2, "a": 1}, "reward": 1, "phi_next": {"b": 1}}
+    assert_close(outcome(session, by_name), outcome(session, STEP))
+    assert session.call("POST", "transitions", by_name | {"phi": {"d": 1}}).json()["field"] == "phi.d"
 
 
 def test_with_one_feature_rows_may_be_bare_numbers(server):

@@ -23,7 +23,7 @@ def parsed(number):
 @pytest.mark.parametrize("form", ["%r", "%.17g", "%.6g", "%.3f", "%.12E", "%d"])
 def test_decimals_are_rounded_as_python_rounds_them(form):
     chance = np.random.default_rng(0)
-    sizes = (-3, 12) if form[-1] in "fd" else (-50, 50)
+    sizes = (-3, 12) if form[-1] in "fd" else (-50, 14)
     numbers = chance.normal(size=(200, 100)) * 10 ** chance.uniform(*sizes, (200, 100))
     left = 0
     for row in numbers.tolist():
@@ -31,7 +31,7 @@ def test_decimals_are_rounded_as_python_rounds_them(form):
         if taken := decimals.take_rows([f"[{', '.join(texts)}]".encode()], len(row)):
             assert taken[1].tolist() == [list(map(float, texts))]
         left += taken is None
-    assert left <= 20  # large whole numbers may lie exactly between two floats
+    assert left <= 1
 
 
 def test_decimals_close_to_halfway_between_two_floats():
@@ -41,7 +41,7 @@ def test_decimals_close_to_halfway_between_two_floats():
         assert parsed(text) in (None, float(text))
         read += parsed(text) is not None
     assert read > 2000
-    assert parsed(2**53 + 1) is None
+    assert (parsed(2**53 + 1), parsed("1e23"), parsed("1.5e49")) == (None, None, 1.5e49)  # the first two are ties
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,13 @@ def frame(data, opcode=Opcode.BINARY, fin=True):
     return Frame(opcode, data, fin).serialize(mask=True)
 
 
+class Accepted:
+    """What a FrameSocket takes over from the handshake."""
+
+    def __init__(self, transport, loop):
+        self.transport, self.loop, self.connections = transport, loop, {self}
+
+
 class Peer:
     def __init__(self, connection):
         self._connection, self._loop = connection, asyncio.get_running_loop()
@@ -52,7 +59,7 @@ async def connected(budget, session="s"):
     loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
     theirs.setblocking(False)
     transport, _ = await loop.connect_accepted_socket(asyncio.Protocol, ours)
-    server = FrameSocket(SimpleNamespace(transport=transport, connections=set(), loop=loop), LIMITS, budget, session)
+    server = FrameSocket(Accepted(transport, loop), LIMITS, budget, session)
     task = asyncio.create_task(echo(server))
     async with asyncio.timeout(30):
         with theirs:
@@ -94,7 +101,7 @@ def test_any_mix_of_sizes_fragments_and_pings_comes_through(run, seed):
                     server.check_stall(30)
             frames = await reading
         assert [one.data for one in frames if one.opcode is Opcode.BINARY] == messages
-        assert {one.data for one in frames if one.opcode is Opcode.PONG} == {b"ping"}
+        assert {bytes(one.data) for one in frames if one.opcode is Opcode.PONG} == {b"ping"}
         assert (close_code(frames), budget.used) == (4001, 0)
 
     run(check())
