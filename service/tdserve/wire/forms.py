@@ -158,7 +158,7 @@ def _count(fields: dict[str, Any]) -> int | None:
 
 
 def _rows(spec: InputSpec, fields: dict[str, Any], prefix: str, several: bool, count: int | None = None) -> Rows:
-    row = fields.get("phi", fields.get("obs")) if spec.signals else inputs.sent_rows(spec, fields, prefix)[0]
+    row, _ = inputs.sent_rows(spec, fields, prefix)
     return inputs.rows(spec, row, several=several, prefix=prefix, count=count)[0]
 
 
