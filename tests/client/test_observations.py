@@ -42,7 +42,7 @@ def singly(columns):
 
 
 def thetas(learner):
-    names = [each["name"] for each in learner.config.get("predictions", [{"name": None}])]
+    names = [each["name"] for each in learner.describe().get("predictions", [{"name": None}])]
     return [learner.weights(prediction=name).to_dense() for name in names]
 
 
