@@ -8,6 +8,7 @@ from tdserve_client.gym import LearnValues
 
 GAMMA = 0.95
 CAREFUL = np.array([0, 3, 3, 3, 0, 0, 0, 0, 3, 1, 0, 0, 0, 2, 1, 0])  # the action to take on each square
+ENDS = {5, 7, 11, 12, 15}  # the holes and the goal, from which no step is taken
 EXPLORE = 0.3  # how often a player acts at random instead
 PLAYERS = 4
 
@@ -38,4 +39,5 @@ with Client() as client:
             squares, *_ = lakes.step(actions)
     print("square  learned  exact")
     for square, exact in enumerate(exact_values()):
-        print(f"{square:6}  {session.predict([square]):7.3f}  {exact:5.3f}")
+        if square not in ENDS:
+            print(f"{square:6}  {session.predict([square]):7.3f}  {exact:5.3f}")

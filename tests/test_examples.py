@@ -64,7 +64,7 @@ def test_mountain_car(server):
 
 
 def test_off_policy(server):
-    learned, exact = learned_and_exact(run(server, sys.executable, "off_policy.py"), rows=16)
+    learned, exact = learned_and_exact(run(server, sys.executable, "off_policy.py"), rows=11)
     assert exact.max() > 0.5
     assert learned == pytest.approx(exact, abs=0.05)
 

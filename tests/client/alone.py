@@ -30,7 +30,7 @@ def main():
 
         shutil.copy(Path(__file__).with_name("tour.py"), folder)
         url = f"git+{ROOT.as_uri()}#subdirectory=clients"
-        tour("lowest", f"tdserve-client[gym] @ {url}", "--constraint", ROOT / "clients" / "floors.txt")
+        tour("lowest", url, "gymnasium", "--constraint", ROOT / "clients" / "floors.txt")
         run("lowest/bin/pip", "wheel", "--quiet", "--no-deps", ROOT / "clients")
         tour("newest", f"{next(Path(folder).glob('*.whl'))}[gym]")
 
