@@ -75,7 +75,7 @@ class LearnValues(gymnasium.Wrapper[Any, Any, Any, Any]):
             super().close()
 
 
-class LearnVectorValues(VectorWrapper):  # type: ignore[type-arg]  # older Gymnasium takes no type arguments
+class LearnVectorValues(VectorWrapper):  # older Gymnasium takes no type arguments
     """`LearnValues` for a vector environment. `rho` and `features` see one sub-environment's observation at a time."""
 
     def __init__(
