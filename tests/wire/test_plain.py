@@ -79,7 +79,8 @@ def test_extreme_numbers_are_left_to_the_general_parser(text):
 def message(chance, binary, observed, seq):
     def row():
         numbers = [chance.choice([0, 1, -2.5, 1e-7, chance.gauss()]) for _ in range(3)]
-        return raw(numbers) if binary else numbers
+        typed = {"dtype": "float32", "data": raw(numbers, "<f4")}
+        return (typed if seq % 60 > 45 else raw(numbers)) if binary else numbers
 
     fields = {"observe": row()} if observed else {"phi": row(), "phi_next": row()}
     fields |= {"reward": chance.gauss(), "stream": "s[1]", "seq": seq}

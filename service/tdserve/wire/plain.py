@@ -18,6 +18,7 @@ from tdserve.learning.model.streams import DEFAULT_STREAM, MAX_STREAM_NAME
 from tdserve.sessions.messages import Lesson
 from tdserve.wire import decimals
 from tdserve_client.batch import NO_INDICES, NO_ROWS, OUTCOME_FIELDS, Batch, InputSpec, Rows
+from tdserve_client.inputs.arrays import RAW_TYPES
 
 _SHORT_JSON = 2048  # bytes, up to which making Python floats is quicker than calling the kernel
 _FLOAT64, _ONE_OUTCOME = np.dtype(np.float64), (1, len(OUTCOME_FIELDS))
@@ -25,6 +26,20 @@ _pack_outcome = struct.Struct(f"{len(OUTCOME_FIELDS)}d").pack
 _HEAD = 512  # bytes, within which a plain message names its first row
 _UNNUMBERED = -1
 _FIRST, _SECOND, _NO_LIST = (0,), (1,), ()  # what `decimals.take_rows` leaves of a row
+
+
+class _Typed(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    dtype: str
+    data: bytes
+
+
+# By whether a message is MessagePack, and whether `lone_lesson` reads it.
+_ROW_TYPES = {
+    (False, False): tuple[int, ...],
+    (False, True): tuple[float, ...],
+    (True, False): bytes | _Typed,
+    (True, True): bytes,
+}
 
 
 def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
@@ -58,7 +73,7 @@ def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | N
             return None
         texts, first, second = taken
     try:
-        decoded = map(_decoder("observe" if observed else spec.row_field, spec.gamma, binary, binary), texts)
+        decoded = map(_decoder("observe" if observed else spec.row_field, spec.gamma, binary, False), texts)
         rows, reward, rho, gamma, terminated, truncated, streams, seqs, *following = zip(
             *map(astuple, decoded), strict=True
         )
@@ -85,9 +100,9 @@ def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | N
 
 
 @lru_cache(maxsize=256)
-def _decoder(row_field: str, gamma: float, binary: bool, is_whole: bool) -> Callable[[bytes], Any]:
-    """JSON that is not whole has had its rows taken out."""
-    row, absent = (bytes, b"") if binary else (tuple[float, ...] if is_whole else tuple[int, ...], _NO_LIST)
+def _decoder(row_field: str, gamma: float, binary: bool, is_lone: bool) -> Callable[[bytes], Any]:
+    row: Any = _ROW_TYPES[binary, is_lone]
+    absent = b"" if binary else _NO_LIST
     fields: list[Any] = [
         (row_field, row),
         ("reward", float, math.nan) if row_field == "observe" else ("reward", float),
@@ -107,13 +122,21 @@ def _dense(values: bytes) -> Rows:
     return tuple.__new__(Rows, (np.frombuffer(values), NO_INDICES, NO_INDICES))  # twice as quick as calling the class
 
 
-def _raw(rows: Sequence[bytes], spec: InputSpec, unused: Sequence[float] = ()) -> Rows | None:
-    """Rows of bare float64s. Those that `unused` marks may be absent."""
-    size = 8 * spec.width
+def _raw(rows: Sequence[Any], spec: InputSpec, unused: Sequence[float] = ()) -> Rows | None:
+    """Raw rows of one type. Those that `unused` marks may be absent."""
+    name = "float64"
+    if _Typed in map(type, rows):
+        names = {getattr(row, "dtype", name) for row in rows if row}
+        if len(names) > 1 or (name := names.pop()) not in RAW_TYPES:
+            return None
+        rows = [getattr(row, "data", row) for row in rows]
+    size = np.dtype(name).itemsize * spec.width
     if any(unused):
         zeros = bytes(size)
         rows = [zeros if is_unused else row for row, is_unused in zip(rows, unused, strict=True)]
-    return _dense(b"".join(rows)) if set(map(len, rows)) == {size} else None
+    if set(map(len, rows)) != {size}:
+        return None
+    return Rows(np.frombuffer(b"".join(rows), RAW_TYPES[name]).astype(_FLOAT64, copy=False))
 
 
 def _taken(marks: Sequence[Any], mark: Any, table: Any, unused: Sequence[float] = ()) -> Rows | None:
