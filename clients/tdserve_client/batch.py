@@ -36,6 +36,10 @@ class InputSpec:
     prediction_names: tuple[str, ...] | None = None
 
     @property
+    def has_encoder(self) -> bool:
+        return self.row_field == "obs" and not self.signals
+
+    @property
     def takes_sparse(self) -> bool:
         return self.row_field == "phi" and not self.signals
 

@@ -127,7 +127,7 @@ def test_a_503_among_messages_sent_ahead_is_resent_with_those_behind_it(server, 
                 socket.close(1012)
             return {"status": 503, "code": "unavailable", "detail": "the disk is full"}
 
-    with message_proxy(server, name, intercept) as url, Client(url, message_size=10_000) as proxied:
+    with message_proxy(server, name, intercept) as url, Client(url, message_size=5000) as proxied:
         proxied.session(name).learn_many(**columns)
     assert len(refused) == 5
     assert_learned(session, columns)

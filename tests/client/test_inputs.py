@@ -210,6 +210,15 @@ def test_what_is_no_time(time):
     assert refusal.value.field == "time"
 
 
+@pytest.mark.parametrize(
+    "reading", [[None, 7], (pd.NA, 7), {"b": 7}, {"a": None, "b": 7}, np.ma.masked_equal([0, 7], 0)]
+)
+def test_a_missing_reading(reading):
+    learner = Learner(signals=["a", "b"], horizons=[1])
+    np.testing.assert_array_equal(learner.observe(reading).value, [np.nan, 7])
+    np.testing.assert_array_equal(learner.observe_many([reading] * 2), [[np.nan, 7]] * 2)
+
+
 def test_a_small_input_is_never_filled_out_to_a_huge_one():
     many = InputSpec(1, tuple(np.linspace(0, 1, 60_000).tolist()), predictions=60_000)
     step = {"phi": 1, "reward": 1, "phi_next": 1}

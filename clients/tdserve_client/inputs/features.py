@@ -52,7 +52,7 @@ def row(value: Any, spec: InputSpec, field: str) -> Rows:
 
     found = _sparse_or_named(value, spec, field)
     if found is None:
-        flat = _flattened(value, field) if spec.row_field == "obs" else vector(value, field, spec.signals)
+        flat = _flattened(value, field) if spec.has_encoder else vector(value, field, spec.signals)
         return _dense(flat[None], spec, field, "")
     if found.length(spec.width) != 1:
         raise InvalidInput("wrong_shape", f"{field} must be one row; several go in 'columns'", field)
@@ -102,13 +102,13 @@ def is_several(value: Any, spec: InputSpec) -> bool:
     if isinstance(value, list | tuple):
         if not value or is_scalar(value[0]):
             return not value
-        if isinstance(value, tuple) and spec.row_field == "obs":  # one observation in parts, if it can be
+        if isinstance(value, tuple) and spec.has_encoder:  # one observation in parts, if it can be
             return not _fits(len(_flattened(value, "obs")), spec)
         return not (len(value) == spec.width and _is_upright(value))
     shape = tuple(getattr(value, "shape", ()))
     if len(shape) < 2 or hasattr(value, "columns"):
         return len(shape) == 2
-    is_grid = spec.row_field == "obs" and shape[0] > 1 and np.prod(shape) == spec.width
+    is_grid = spec.has_encoder and shape[0] > 1 and np.prod(shape) == spec.width
     return not (is_grid or shape == (spec.width, 1) != (1, 1))
 
 
@@ -186,7 +186,7 @@ def _is_upright(items: Sequence[Any]) -> bool:
 
 def _listed(items: Sequence[Any], spec: InputSpec, field: str, count: int | None, skipped: Array | None) -> Rows:
     one_row = count == 1 or (count is None and len(items) == spec.width)
-    in_parts = count == 1 < len(items) and isinstance(items, tuple) and spec.row_field == "obs"
+    in_parts = count == 1 < len(items) and isinstance(items, tuple) and spec.has_encoder
     if in_parts or (one_row and _is_upright(items)):
         items = [items]
     if spec.signals:  # a reading by name is filled out with missing values
@@ -224,9 +224,9 @@ def _dense(table: Array, spec: InputSpec, field: str, what: str) -> Rows:
     if _fits(table.shape[1], spec):
         return Rows(np.ascontiguousarray(table[:, : spec.width], np.float64).reshape(-1))
     wanted = f"session has {spec.width} {'signals' if spec.signals else 'features'}"
-    if spec.row_field == "obs":
+    if spec.has_encoder:
         wanted = f"encoder reads {spec.width}"
-    if spec.row_field == "obs" and spec.width == 1:
+    if spec.has_encoder and spec.width == 1:
         wanted += " (for more inputs, give low and high as lists; for several observations, a table of one column)"
     raise InvalidInput("wrong_length", f"{field} has {what}{table.shape[1]} values; the {wanted}", field)
 
