@@ -45,18 +45,19 @@ class System:
         self._settings = np.ones((passes.NEW + 1, LANES), np.float32)
         self._settings[passes.TRACE] = TRACES if trace is None else trace
         self._settings[passes.OLD, RECENT] = min(1, OLD_SHARE * recent / max(matrix.count - recent, 1))
-        self._ridges = RIDGES * matrix.width * _reach(matrix) ** 2
+        self._ridges = RIDGES * matrix.columns.width * _reach(matrix) ** 2
         self._sizes = DIAGONAL * np.where(np.arange(LANES) == RECENT, max(recent, 1) / matrix.count, 1)
 
     def prepare(self) -> Work[None]:
         """The preconditioner is the inverse root of ridge + DIAGONAL X^T X, as far as a sample or a diagonal tells."""
         matrix = self._matrix
-        self._scales = (np.outer(matrix.squares, self._sizes) + self._ridges).astype(np.float32) ** -0.5
-        self._scales[: len(matrix.means)] = 0
+        self._scales = (np.outer(matrix.columns.squares, self._sizes) + self._ridges).astype(np.float32) ** -0.5
+        self._scales[: matrix.columns.common] = 0
         self._ridged = self._scales * self._ridges.astype(np.float32)
         yield
-        sample = matrix.block[np.linspace(0, matrix.count - 1, min(matrix.count, SAMPLE)).astype(int)]
-        sample = np.vstack([sample / len(sample) ** 0.5, matrix.means])
+        rows = np.flatnonzero(matrix.has_step)
+        sample = matrix.block[rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE)).astype(int)]]
+        sample = np.vstack([sample / max(len(sample), 1) ** 0.5, matrix.columns.means])
         is_narrow = sample.shape[1] <= len(sample)
         gram = sample.T @ sample if is_narrow else sample @ sample.T
         yield
@@ -74,7 +75,7 @@ class System:
         matrix = self._matrix
         size = max(abs(rewards).max(), abs(base + x).max(), 1e-200)  # which keeps float32 in range
         values = yield from matrix.values((base + x) / size)
-        head = x[: len(matrix.means)] / size
+        head = x[: matrix.columns.common] / size
         tail = (x / size * self._ridges).astype(np.float32) * self._scales
         right = yield from self._residual(values, (rewards / size).astype(np.float32), head, tail)
         lengths = np.sqrt(np.einsum("jl,jl->l", right, right, dtype=float)) + 1e-30
@@ -83,10 +84,10 @@ class System:
         change = (step * self._scales).astype(float)
         change[: len(head)] = self._head_scaled(step[: len(head)])
         yield
-        return matrix.centred(x - change * (size * lengths))
+        return matrix.columns.centred(x - change * (size * lengths))
 
     def _apply(self, y: Singles) -> Work[Singles]:
-        head, x = self._head_scaled(y[: len(self._matrix.means)]), y * self._scales
+        head, x = self._head_scaled(y[: self._matrix.columns.common]), y * self._scales
         values = yield from self._matrix.times(head, x)
         x *= self._ridged
         return (yield from self._residual(values, self._no_rewards, head, x))

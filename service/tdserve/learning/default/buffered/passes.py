@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from tdserve.learning.default.buffered.buffer import EXPONENT, SIZE, START
 from tdserve.learning.kernels.jit import (
+    BYTES,
     INDICES,
     INT,
     OUT_INDEX_MATRIX,
     OUT_INDICES,
+    OUT_MATRICES,
     OUT_MATRIX,
     OUT_VECTOR,
     VECTOR,
@@ -24,21 +26,22 @@ from tdserve.learning.kernels.jit import (
 
 Singles = NDArray[np.float32]
 SINGLES, TABLE = numba.float32[::1], numba.float32[:, ::1]
-VISITS, SUM, SQUARES = range(3)  # of a column's moments
 
 
-@kernel(OUT_INDICES, SINGLES, OUT_INDEX_MATRIX, OUT_INDICES, OUT_INDICES, INT, OUT_MATRIX)
+@kernel(OUT_INDICES, SINGLES, OUT_INDEX_MATRIX, BYTES, OUT_INDICES, OUT_INDICES, INT, OUT_MATRICES)
 def add_moments(
-    entries: Ints, values: Singles, rows: Ints, slots: Ints, features: Ints, count: int, moments: Floats
-) -> int:
-    """Add to each feature's moments. A new one goes into the next slot, which counts from 1. Return the slots in use.
+    entries: Ints, values: Singles, rows: Ints, kinds: NDArray[np.uint8], slots: Ints, features: Ints, count: int,
+    moments: Floats,
+) -> int:  # fmt: skip
+    """Add to each feature's visits, sum and squares, by kind of row. Return how many features there are.
 
-    With a full row, the features must all have slots already, in order.
+    A new feature takes the next slot, counting from 1. With a full row, all must have slots already, in order.
     """
     for row in range(len(rows)):
         start, size, factor = rows[row, START], rows[row, SIZE], math.ldexp(1.0, rows[row, EXPONENT])
+        visits, sums, squares = moments[kinds[row], 0], moments[kinds[row], 1], moments[kinds[row], 2]
         if size == len(slots):
-            full, visits, sums, squares = values[start:], moments[VISITS], moments[SUM], moments[SQUARES]
+            full = values[start:]
             for j in range(size):
                 value = factor * full[j]
                 visits[j] += value != 0.0
@@ -52,9 +55,9 @@ def add_moments(
                 count += 1
                 slots[feature] = count
             j = slots[feature] - 1
-            moments[VISITS, j] += value != 0.0
-            moments[SUM, j] += value
-            moments[SQUARES, j] += value * value
+            visits[j] += value != 0.0
+            sums[j] += value
+            squares[j] += value * value
     return count
 
 
@@ -118,7 +121,7 @@ RATIO, DISCOUNT, FALL = range(3)  # of a row's step. A value that all rows share
 LEVEL, TRACE, OLD, NEW = range(4)  # of a pass's settings for each lane
 
 
-@kernel(TABLE, SINGLES, numba.uint8[::1], TABLE, TABLE)
+@kernel(TABLE, SINGLES, BYTES, TABLE, TABLE)
 def to_returns(steps: Singles, rewards: Singles, eras: NDArray[np.uint8], settings: Singles, values: Singles) -> None:
     """Turn values, less their LEVEL, into u = rho delta + g min(1, lambda rho) u', weighted by the row's era."""
     level, trace = load_lanes(settings, LEVEL), load_lanes(settings, TRACE)

@@ -81,7 +81,7 @@ class Refit:
             marks[[FIRST, ONSET, BEHIND, FALSE_ALARMS]] = marks[SINCE], 0, 0, 0
             new["changes"][reward] = np.r_[new["changes"][reward, 1:], self._transitions]
             matrix = yield from self._matrix_from(marks[FIRST])
-            x, base = np.zeros((len(matrix.factors), LANES)), self._base_columns(reward, matrix)
+            x, base = np.zeros((len(matrix.columns.factors), LANES)), self._base_columns(reward, matrix)
             evidence, mix = np.zeros_like(evidence), new["expected"][reward]
         yield
         marks[SINCE] = schedule.recent_rows(marks, self._rows)
@@ -95,8 +95,8 @@ class Refit:
             self._expect(reward, mix)
             marks[BEHIND] = (self._rows - marks[FIRST]) / max(mix.sum(), 1e-3)
         else:
-            weights, new["lanes_elsewhere"][reward] = matrix.to_weights(x)
-            self._lanes[reward], new["evidence"][reward] = (matrix.features, weights), evidence
+            weights, new["lanes_elsewhere"][reward] = matrix.columns.to_weights(x)
+            self._lanes[reward], new["evidence"][reward] = (matrix.columns.features, weights), evidence
 
     def _matrix_from(self, first: int) -> Work[Matrix]:
         if self._matrix is None or self._matrix.first != first:
@@ -107,9 +107,9 @@ class Refit:
 
     def _old_lanes(self, reward: int, matrix: Matrix) -> Floats:
         old, held = self._old, self._old["marks"][reward, LANE_FEATURES]
-        weights = np.tile(old["lanes_elsewhere"][reward], (len(matrix.factors), 1))
-        weights[matrix.columns[old["lane_features"][:held, reward]]] = old["lanes"][:held, reward]
-        return matrix.to_columns(weights[1:])
+        weights = np.tile(old["lanes_elsewhere"][reward], (len(matrix.columns.factors), 1))
+        weights[matrix.columns.of_feature[old["lane_features"][:held, reward]]] = old["lanes"][:held, reward]
+        return matrix.columns.from_weights(weights[1:])
 
     def _old_base(self, reward: int) -> Floats:
         if len(self._old["base"]):
@@ -120,7 +120,7 @@ class Refit:
         return self._bases[reward] if reward in self._bases else self._old_base(reward)
 
     def _base_columns(self, reward: int, matrix: Matrix) -> Floats:
-        return matrix.to_columns(self._base(reward)[matrix.features, None])
+        return matrix.columns.from_weights(self._base(reward)[matrix.columns.features, None])
 
     def _expect(self, reward: int, mix: Floats) -> None:
         """What suited the rows that are given up is expected to suit the next."""
@@ -130,13 +130,13 @@ class Refit:
             self.new["expected"][reward] = steady / steady.sum()
 
     def _write(self, out: Floats, base: Floats, matrix: Matrix, x: Floats) -> Work[None]:
-        weights, elsewhere = matrix.to_weights(x)
+        weights, elsewhere = matrix.columns.to_weights(x)
         if not (np.isfinite(weights).all() and np.isfinite(elsewhere).all()):
             raise NotFiniteError
         for part in parts(len(out), PART_FEATURES):
             np.add(base[part], elsewhere[0], out[part])
             yield
-        out[matrix.features] = base[matrix.features] + weights[:, 0]
+        out[matrix.columns.features] = base[matrix.columns.features] + weights[:, 0]
 
     def _gather(self) -> Work[None]:
         """Put the rewards' new bases and lanes into arrays, beside those of the rewards that were not solved."""
