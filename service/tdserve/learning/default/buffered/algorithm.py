@@ -1,23 +1,25 @@
-"""`buffered-lstd` as an algorithm: rows go into the buffer, and solves are spread over the rows between two ticks."""
+"""`buffered-lstd` as an algorithm: rows go into the buffer, and a solve is spread over the rows between two ticks."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdserve.learning.algorithms.base import Algorithm, Carry, Solution, Task
-from tdserve.learning.default.buffered import lanes, refit, schedule
-from tdserve.learning.default.buffered.buffer import OPEN_FROM, ROWS, TRANSITIONS, Buffer
+from tdserve.learning.algorithms.base import Algorithm, Carry, Solution, Task, linear_values
+from tdserve.learning.default.buffered import blending, lanes, memory, schedule, selection
+from tdserve.learning.default.buffered.buffer import OPEN_FROM, ROWS, TRANSITIONS, Buffer, Counts
 from tdserve.learning.default.buffered.operators import slice_rows
 from tdserve.learning.default.buffered.refit import Refit
+from tdserve.learning.default.buffered.schedule import BEHIND, DUE, FIRST, LANE_FEATURES, QUEUED, SINCE, SOLVED
 from tdserve.learning.default.buffered.work import Job
 from tdserve.learning.kernels.jit import Floats, Ints
 from tdserve.learning.model.arrays import ArraySpec, State
-from tdserve_client.batch import Batch
+from tdserve_client.batch import Batch, Rows
 from tdserve_client.errors import InvalidInput
 
 BUFFER_MIB = 128.0
 NEARLY_FULL = 15 / 16  # the rest is for the rows that arrive during the last solve
+LAG = 20  # `predict` may leave out one in so many of the transitions that the buffer could hold
 # Of "pending": the rows that the solve in progress reads, or 0; the transitions before it began; whether it gives the
 # rows up; and how many there were when that was last done.
 PENDING_ROWS, BEGUN, CLOSING, LAST_FULL = range(4)
@@ -26,7 +28,7 @@ PENDING_ROWS, BEGUN, CLOSING, LAST_FULL = range(4)
 class _Progress(NamedTuple):
     """A solve depends only on the state, so how far it has come is not state. Without this it starts again."""
 
-    pending: np.ndarray  # the array of the state that it belongs to
+    pending: Counts  # the array of the state that it belongs to
     begun: int
     job: Job[State]
     slices_a_row: float
@@ -37,14 +39,19 @@ class BufferedLstd(Algorithm):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
+        eta = task.settings.eta
+        if eta not in (None, 0, "auto"):
+            detail = 'buffered-lstd takes eta "auto" or 0; for a penalty of your own, name tdc-rda or tdc-ist'
+            raise InvalidInput("bad_setting", detail, "eta")
+        self._fit = selection.fit if eta == "auto" else blending.fit
         self._buffer = Buffer(task.settings.buffer_mib or BUFFER_MIB, task.features, task.rewards)
+        most = self._buffer.most
         self.arrays = {
             **self._buffer.arrays,
-            **refit.arrays(task.features, self._buffer.most.features, task.rewards),
+            **memory.arrays(task.features, most.features, task.rewards),
             **schedule.arrays(task.rewards),
             "pending": ArraySpec((LAST_FULL + 1,), np.int64),
         }
-        most = self._buffer.most
         held = min(task.features, most.features)
         self.workspace_bytes = 6 * most.entries + 200 * most.rows + 3500 * min(held, 2**16) + 600 * held
         self.workspace_bytes += task.features * (4 + 16 * task.rewards)
@@ -76,31 +83,49 @@ class BufferedLstd(Algorithm):
 
     def weights(self, state: State, indices: Ints | None = None) -> Floats:
         theta: Floats = state["theta"]
-        return theta.copy() if indices is None else theta[:, indices]
+        return theta.copy() if indices is None else theta.take(indices, axis=1)
+
+    def values(self, state: State, rows: Rows) -> Floats:
+        return linear_values(rows, state["theta"].take(rows.indices, axis=1) if len(rows.indptr) else state["theta"])
 
     def solve(self, state: State, steps: int) -> Solution:
         rows, transitions = state["counts"][[ROWS, TRANSITIONS]].tolist()
-        behind = np.flatnonzero(state["marks"][:, schedule.SOLVED] < rows).tolist()
-        if not behind:
+        if not rows:
             return Solution(state["theta"])
-        self.last = Refit(self.task, state, rows, transitions, 4, closing=False)
-        return Solution(Job(self.last.run(behind, rows)).finish()["theta"])
+        refit = Refit(self.task, state, rows, transitions, self._buffer.most.features, closing=False, for_read=True)
+        self.last = refit  # DEBUG
+        return Solution(Job(refit.run(self._fit, [True] * self.task.rewards, rows)).finish()["theta"])
 
     def lag(self, steps: int) -> int:
-        return min(max(steps // 20, min(steps // 4, 64)), self._buffer.most.rows // 20)
+        return min(max(steps // LAG, min(steps // 4, 64)), self._buffer.most.rows // LAG)
 
     def report(self, state: State, reward: int) -> dict[str, Any]:
         return {"changes": [at for at in state["changes"][reward].tolist() if at]}
 
     def check(self, state: State, carries: list[Carry]) -> None:
-        self._buffer.check(state)
+        self._buffer.check(state, carries)
+        memory.check(state, self.features)
+        marks, pending, rows = state["marks"], state["pending"], state["counts"][ROWS]
+        furthest = max(marks[:, :DUE].max(), pending[PENDING_ROWS])
+        if min(marks.min(), pending.min()) < 0 or furthest > rows or marks.max() > 2**52 or pending.max() > 2**52:
+            raise ValueError("the solves' counts are out of range")
+
+    def adopt(self, earlier: Algorithm, state: State, rewards: list[int]) -> State:
+        """The two ways to fit read "lanes" differently, and selection cannot build on a base that it did not make."""
+        state = super().adopt(earlier, state, rewards)
+        if (earlier.task.settings.eta == "auto") != (self._fit is selection.fit):
+            marks = state["marks"]
+            marks[:, [SOLVED, SINCE]] = marks[:, [FIRST]]
+            marks[:, [DUE, LANE_FEATURES]] = state["elsewhere"][:] = state["evidence"][:] = 0
+            marks[:, BEHIND] *= self._fit is blending.fit
+        return state
 
     def _tick(self, state: State) -> None:
         self._finish(state)
         counts = state["counts"]
         schedule.watch(state, counts.item(ROWS), counts.item(TRANSITIONS))
         closing = self._buffer.fullness(state) >= NEARLY_FULL
-        if closing or state["marks"][:, schedule.QUEUED].any():
+        if closing or state["marks"][:, QUEUED].any():
             self._begin(state, closing=closing)
 
     def _make_room(self, state: State) -> None:
@@ -117,16 +142,17 @@ class BufferedLstd(Algorithm):
         counts, self._progress = state["counts"], None
         state["pending"][: CLOSING + 1] = counts[ROWS], counts[TRANSITIONS], closing
         if closing:
-            counts[OPEN_FROM], state["marks"][:, schedule.QUEUED] = counts[ROWS], 1
+            counts[OPEN_FROM], state["marks"][:, QUEUED] = counts[ROWS], 1
 
     def _in_progress(self, state: State) -> _Progress:
         progress, pending = self._progress, state["pending"]
         if progress is None or progress.pending is not pending or progress.begun != pending.item(BEGUN):
             rows, begun, closing, last_full = pending.tolist()
-            queued = np.flatnonzero(state["marks"][:, schedule.QUEUED]).tolist()
-            longest_wait = (rows if closing else last_full or 2**53) // 2
-            job = Job(Refit(self.task, state, rows, begun, 1, closing=bool(closing)).run(queued, longest_wait))
-            slices = len(queued) * 40 * (8 + rows / slice_rows(state["rows"][:rows]))
+            queued, most = state["marks"][:, QUEUED].tolist(), self._buffer.most.features
+            refit = Refit(self.task, state, rows, begun, most, closing=bool(closing), for_read=False)
+            # Every buffer is solved for half way too, so that there are lanes to judge at its end.
+            job = Job(refit.run(self._fit, queued, longest_wait=(rows if closing else last_full or 2**52) // 2))
+            slices = sum(queued) * 40 * (8 + rows / slice_rows(state["rows"][:rows]))
             progress = self._progress = _Progress(pending, begun, job, slices / schedule.tick_length(begun))
         return progress
 

@@ -39,6 +39,7 @@ ROWS, ENTRIES, FEATURES, TRANSITIONS, DROPPED, OPEN_FROM, WANTED = range(7)
 START, SIZE, EXPONENT, CHAIN = range(4)
 RATIO, DISCOUNT = range(2)  # of "outcomes"
 BY_ROW = ("rows", "outcomes", "rewards")
+ERROR_SUMS = 4  # of "error_sums", which their reader clears: e = rho delta, |e|, e times the value, and the value
 LAST_ROW = 0  # of a carry's scalars: the number of its stream's last row, counting from 1 and with those dropped
 ROW_BYTES = 40  # in "rows", "outcomes" and "rewards", with one reward
 FEATURE_BYTES = 512  # the buffer's size allows a distinct feature for each of these, which bounds a solve's vectors
@@ -65,7 +66,7 @@ class Buffer:
             "outcomes": ArraySpec((most.rows, DISCOUNT + 1), grows=True, append_only=True),
             "rewards": ArraySpec((most.rows, rewards), grows=True, append_only=True, reward_axis=1),
             "seen": ArraySpec((-(-features // 8),), np.uint8),  # a bit for each feature in the buffer
-            "squared_errors": ArraySpec((rewards,), reward_axis=0),  # the sum of rho delta^2, which its reader clears
+            "error_sums": ArraySpec((ERROR_SUMS, rewards), reward_axis=1),
         }
 
     def append(self, state: State, batch: Batch, start: int, stop: int, carry: Carry, predictions: Floats) -> int:
@@ -77,7 +78,7 @@ class Buffer:
             start = _append(
                 *phi, *phi_next, batch.outcomes, batch.rewards, start, stop, self.most.features, state["theta"],
                 state["counts"], state["entries"], state["rows"], state["outcomes"], state["rewards"], state["seen"],
-                state["squared_errors"], carry.scalars, places, numbers, predictions,
+                state["error_sums"], carry.scalars, places, numbers, predictions,
             )  # fmt: skip
             if start < 0:
                 raise NotFiniteError
@@ -103,11 +104,13 @@ class Buffer:
         state["seen"][:] = 0
         _count_features(state["entries"], state["rows"], self.features, state["seen"], counts)
 
-    def check(self, state: State) -> None:
+    def check(self, state: State, carries: list[Carry]) -> None:
         counts, k = state["counts"], self.features
         held = min(len(state[name]) for name in BY_ROW)
         if counts.min() < 0 or counts.max() > 2**52 or counts[ROWS] > held or counts[ENTRIES] > len(state["entries"]):
             raise ValueError("the buffer's counts are out of range")
+        if not all(0 <= carry.scalars[LAST_ROW] <= 2**52 for carry in carries):
+            raise ValueError("a stream's last row is out of range")
         starts, sizes, exponents, _ = state["rows"][: counts[ROWS]].T.astype(np.int64)
         ends = np.cumsum(np.where(sizes == k, k, 2 * sizes))
         if (sizes < 0).any() or not np.array_equal(np.r_[starts, counts[ENTRIES]], np.r_[0, ends]):
@@ -232,13 +235,13 @@ def _count_features(entries: Ints, rows: Ints, k: int, seen: NDArray[np.uint8], 
 
 @kernel(
     *BATCH, STRIDED_MATRIX, INT, INT, INT, MATRIX, numba.int64[::1], OUT_INDICES, OUT_INDEX_MATRIX, OUT_MATRIX,
-    OUT_MATRIX, numba.uint8[::1], OUT_VECTOR, OUT_VECTOR, OUT_INDEX_MATRIX, OUT_MATRIX, OUT_MATRIX,
+    OUT_MATRIX, numba.uint8[::1], OUT_MATRIX, OUT_VECTOR, OUT_INDEX_MATRIX, OUT_MATRIX, OUT_MATRIX,
 )  # fmt: skip
 def _append(
     values: Floats, indptr: Ints, indices: Ints, next_values: Floats, next_indptr: Ints, next_indices: Ints,
     outcomes: Floats, rewards: Floats, start: int, stop: int, most_features: int, theta: Floats, counts: Counts,
     entries: Ints, rows: Ints, kept_outcomes: Floats, kept_rewards: Floats, seen: NDArray[np.uint8],
-    squared_errors: Floats, carry: Floats, places: Ints, numbers: Floats, predictions: Floats,
+    error_sums: Floats, carry: Floats, places: Ints, numbers: Floats, predictions: Floats,
 ) -> int:  # fmt: skip
     """Return the first transition that is not stored, or -1 if a prediction is not finite."""
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
@@ -277,7 +280,9 @@ def _append(
             value = row_dot(phi, t, theta[j])
             error = rewards[t, j] - value + (g * row_dot(phi_next, t, theta[j]) if g else 0.0)
             predictions[t, 2 * j + VALUE], predictions[t, 2 * j + TD_ERROR] = value, error
-            squared_errors[j] += outcomes[t, RHO] * error * error
-            if not math.isfinite(squared_errors[j]):
+            error *= outcomes[t, RHO]
+            for which, term in enumerate((error, abs(error), error * value, value)):
+                error_sums[which, j] += term
+            if not math.isfinite(error_sums[1, j] + error_sums[2, j]):
                 return -1
     return stop

@@ -41,7 +41,8 @@ class Columns:
         if unit_scale is not None:
             self.factors[1:][unit_scale[self.features]] = 1.0
         self.factors[squares + end_squares <= FAINT] = 0
-        self.means = (sums * self.factors)[: self.common] / self._rows
+        self.is_met, self.visits, self.all_means = is_met, visits, sums * self.factors / self._rows
+        self.means = self.all_means[: self.common]
         self.squares = squares * self.factors**2
         self.width = max(float(visits.sum()) / self._rows, 1.0)  # the non-zeros of a row
 

@@ -13,9 +13,9 @@ CHECK_EVERY = 8  # iterations between looks at the residual
 
 
 def gmres(
-    apply: Callable[[Singles], Work[Singles]], right: Singles, iterations: int, enough: Floats
-) -> Work[tuple[Singles, Floats]]:
-    """Bring apply(x) near to `right`, until each lane's residual is small `enough`. Return x and their sizes."""
+    apply: Callable[[Singles], Work[Singles]], right: Singles, iterations: int, tolerance: float
+) -> Work[tuple[Singles, int]]:
+    """Bring apply(x) near to `right`, whose lanes have length 1. Return x and the iterations taken."""
     basis = np.empty((LANES, iterations + 1, len(right)), np.float32)
     # Column 0 is `right` in the basis, and the others are the products of the basis's vectors.
     hessenberg = np.zeros((LANES, iterations + 1, iterations + 1))
@@ -32,9 +32,9 @@ def gmres(
         yield
         if j == iterations or (j and j % CHECK_EVERY == 0):
             shares, left = _least_squares(hessenberg[:, : j + 1, 1 : j + 1], hessenberg[:, : j + 1, :1])
-            if (left <= enough).all():
+            if (left <= tolerance).all():
                 break
-    return (shares.astype(np.float32).mT @ basis[:, :j])[:, 0].T, left
+    return (shares.astype(np.float32).mT @ basis[:, :j])[:, 0].T, j
 
 
 def _least_squares(matrices: Floats, right: Floats) -> tuple[Floats, Floats]:

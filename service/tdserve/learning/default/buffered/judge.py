@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from tdserve.learning.default.buffered import passes
-from tdserve.learning.default.buffered.lanes import RECENT, STEADY, returns
+from tdserve.learning.default.buffered.lanes import RECENT, returns
 from tdserve.learning.default.buffered.operators import Matrix
 from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
@@ -18,10 +18,11 @@ from tdserve.learning.kernels.jit import LANES, Floats
 MOVES, SLOPES, NOISE, TOTALS = range(4)
 GAINS, RETURN_ERRORS, TD_ERRORS, OF_BASE = range(4)  # z rho delta of the base; each lane's u^2 and delta^2; the base's
 SHAPE = (TOTALS + 1, LANES, LANES)
-KEEP = 0.5  # of earlier evidence, which is about earlier lanes
+KEEP = 0.25  # of earlier evidence, which is about earlier lanes
 VETO = 4.0  # a lane whose returns err by this many times the best's, in square, has blown up
-MARGIN = 2.0  # standard errors by which a blend must gain
+MARGIN = 2.5  # standard errors by which a blend must gain
 CHANGE_MARGIN = 4.0  # the same for the recent lane, since what is dropped for it does not come back
+EXACT = 0.1  # of the blend's squared TD errors. Fitting noise to twice as many rows as weights leaves a half
 PART_ROWS = 4096
 
 
@@ -93,15 +94,33 @@ def blend(evidence: Floats, expected: Floats, with_base: bool) -> Floats:
 
 def shows_change(evidence: Floats) -> bool:
     """Whether the recent rows tell more than all of them, beyond doubt."""
-    if not evidence[MOVES].any():
+    if not evidence[MOVES].any() or np.argmin(evidence[TOTALS, RETURN_ERRORS]) != RECENT:
         return False
     evidence = evidence / evidence[MOVES].max()
     allowed = _allowed(evidence, with_base=True)
     best = _nearest_blend(evidence, allowed)
     allowed[RECENT] = False
-    allowed[STEADY] = True
+    allowed[np.argmin(evidence[TOTALS, RETURN_ERRORS, :RECENT])] = True
     gain, cost, noise = _test(evidence, _nearest_blend(evidence, allowed), best)
     return bool(best[RECENT] > 0.5 and gain > CHANGE_MARGIN * noise and cost > 1e-8)
+
+
+def prefer_exact(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, mix: Floats) -> Work[Floats]:
+    """The blend, unless a lane fits far more rows than it has weights far better. Then there is no noise to fear."""
+    if np.count_nonzero(matrix.steps[:, passes.RATIO]) < 2 * np.count_nonzero(matrix.columns.is_met):
+        return mix
+    rivals = base + x
+    rivals[:, RECENT] = base[:, 0] + x @ mix
+    size = max(abs(rewards).max(), rivals.max(), -rivals.min(), 1e-200)
+    yield
+    settings = np.ones((passes.NEW + 1, LANES), np.float32)
+    settings[passes.TRACE] = 0
+    values = yield from matrix.values(rivals / size)
+    errors = returns(matrix, values, (rewards / size).astype(np.float32), np.zeros(matrix.count, np.uint8), settings)
+    yield
+    squares = np.einsum("tl,tl->l", errors, errors)
+    best = int(np.argmin(squares))
+    return np.eye(LANES)[best] if squares[best] < EXACT * squares[RECENT] else mix
 
 
 def _allowed(evidence: Floats, with_base: bool) -> np.ndarray:

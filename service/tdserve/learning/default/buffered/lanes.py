@@ -13,17 +13,18 @@ from tdserve.learning.default.buffered.work import Work
 from tdserve.learning.kernels.jit import LANES, Floats
 
 # Each lane's ridge, in rows' worth of data, and its trace decay. The first is about what `lstd` gives, and the second
-# is for data without noise. The last is the one before it again, on the recent rows.
-RIDGES = np.array([0.003, 1e-6, 0.03, 0.3, 5, 0.1, 1, 1])
-TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9, 0.9])
-PLAIN, EXACT, STEADY, RECENT = 0, 1, LANES - 2, LANES - 1
+# is for data without noise. One more lane is the best of these again, on the recent rows.
+RIDGES = np.array([0.003, 1e-6, 0.03, 0.3, 5, 0.1, 1])
+TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9])
+PLAIN, RECENT = 0, LANES - 1
 OLD_SHARE = 0.03  # the older rows' weight in all, against the recent ones', so that states not seen since keep a value
 DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts and traces
 SAMPLE, RANK = 256, 128  # the block's main directions, from so many rows; more cost more than the iterations they save
 TOLERANCE = 1e-3  # of the first residual. Each solve starts from the last
 BASIS_VECTORS = 2**22  # times features: 128 MiB of them
 FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 24
-ITERATION_ENTRIES = 2**25  # between those, the iterations read this many values in all: about a fifth of a second
+ITERATION_ENTRIES = 2**25  # between those, the iterations read this many values in all: about a twentieth of a second
+THOROUGH = 4  # times as many for a read, which has no later solve to finish its work
 
 
 def returns(matrix: Matrix, values: Values, rewards: Singles, eras: np.ndarray, settings: Singles) -> Singles:
@@ -36,16 +37,16 @@ def returns(matrix: Matrix, values: Values, rewards: Singles, eras: np.ndarray, 
 class System:
     """The lanes' equations, preconditioned on both sides."""
 
-    def __init__(self, matrix: Matrix, since: int, trace: float | None) -> None:
+    def __init__(self, matrix: Matrix, since: int, favourite: int, trace: float | None) -> None:
         """The recent rows are those from the buffer's row `since`."""
         self._matrix = matrix
         self._eras = (matrix.order >= since - matrix.first).view(np.uint8)
         self._no_rewards = np.zeros(matrix.count, np.float32)
         recent = np.count_nonzero(self._eras)
         self._settings = np.ones((passes.NEW + 1, LANES), np.float32)
-        self._settings[passes.TRACE] = TRACES if trace is None else trace
+        self._settings[passes.TRACE] = np.r_[TRACES, TRACES[favourite]] if trace is None else trace
         self._settings[passes.OLD, RECENT] = min(1, OLD_SHARE * recent / max(matrix.count - recent, 1))
-        self._ridges = RIDGES * matrix.columns.width * _reach(matrix) ** 2
+        self._ridges = np.r_[RIDGES, RIDGES[favourite]] * matrix.columns.width * _reach(matrix) ** 2
         self._sizes = DIAGONAL * np.where(np.arange(LANES) == RECENT, max(recent, 1) / matrix.count, 1)
 
     def prepare(self) -> Work[None]:
@@ -70,21 +71,36 @@ class System:
         self._main_scales = (np.outer(powers * matrix.count, self._sizes) + self._ridges) ** -0.5 - self._rest_scale
         yield
 
-    def refine(self, x: Floats, base: Floats, rewards: Floats, iterations: int) -> Work[Floats]:
+    def refine(self, x: Floats, base: Floats, rewards: Floats, *, thorough: bool) -> Work[Floats]:
         """Improve x. `base` is a column, in the matrix's units too."""
-        matrix = self._matrix
-        size = max(abs(rewards).max(), abs(base + x).max(), 1e-200)  # which keeps float32 in range
-        values = yield from matrix.values((base + x) / size)
-        head = x[: matrix.columns.common] / size
-        tail = (x / size * self._ridges).astype(np.float32) * self._scales
-        right = yield from self._residual(values, (rewards / size).astype(np.float32), head, tail)
+        iterations = _iterations(self._matrix, thorough)
+        for _ in range(2 if thorough else 1):
+            if iterations:
+                x, taken = yield from self._cycle(x, base, rewards, iterations)
+                iterations -= taken
+        return x
+
+    def _cycle(self, x: Floats, base: Floats, rewards: Floats, iterations: int) -> Work[tuple[Floats, int]]:
+        matrix, scaled = self._matrix, base + x
+        size = max(abs(rewards).max(), scaled.max(), -scaled.min(), 1e-200)  # which keeps float32 in range
+        scaled /= size
+        yield
+        values = yield from matrix.values(scaled)
+        head, ridged = x[: matrix.columns.common] / size, (x / size).astype(np.float32)
+        ridged *= self._ridged
+        yield
+        right = yield from self._residual(values, (rewards / size).astype(np.float32), head, ridged)
         lengths = np.sqrt(np.einsum("jl,jl->l", right, right, dtype=float)) + 1e-30
         right /= lengths.astype(np.float32)
-        step, _ = yield from gmres(self._apply, right, iterations, np.full(LANES, TOLERANCE))
+        yield
+        step, taken = yield from gmres(self._apply, right, iterations, TOLERANCE)
+        yield
         change = (step * self._scales).astype(float)
         change[: len(head)] = self._head_scaled(step[: len(head)])
+        change *= -size * lengths
+        change += x
         yield
-        return matrix.columns.centred(x - change * (size * lengths))
+        return matrix.columns.centred(change), taken
 
     def _apply(self, y: Singles) -> Work[Singles]:
         head, x = self._head_scaled(y[: self._matrix.columns.common]), y * self._scales
@@ -108,9 +124,10 @@ class System:
         return self._rest_scale * head + self._main.T @ (self._main_scales * (self._main @ head))
 
 
-def iterations(entries: int, features: int, effort: int) -> int:
-    most = min(max(FEWEST_ITERATIONS, ITERATION_ENTRIES // (entries + 1)), MOST_ITERATIONS) * effort
-    return min(most, max(BASIS_VECTORS // (features + 1), FEWEST_ITERATIONS))
+def _iterations(matrix: Matrix, thorough: bool) -> int:
+    entries = matrix.block.size // 4 + matrix.columns.rare_values + 4 * matrix.count  # dense ones are quicker
+    wanted = min(max(FEWEST_ITERATIONS, ITERATION_ENTRIES // entries), MOST_ITERATIONS) * (THOROUGH if thorough else 1)
+    return min(wanted, max(BASIS_VECTORS // len(matrix.columns.factors), FEWEST_ITERATIONS))
 
 
 def _reach(matrix: Matrix) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from tdserve.learning.default.buffered import buffer, passes
 from tdserve.learning.default.buffered.columns import Columns
@@ -81,6 +82,31 @@ class Matrix:
             passes.scatter(indptr[part.start :], indices, values, u[part], x)
             yield
         return head, x
+
+    def centred_products(self, u: Singles, *, squared: bool = False) -> Work[Floats]:
+        """The columns less their means, or the squares of those, times u."""
+        columns = self.columns
+        head, x = np.zeros((columns.common, LANES)), np.zeros((2, len(columns.factors), LANES), np.float32)
+        (indptr, indices, values), total = self.rare, np.zeros(LANES)
+        for part in self.parts():
+            head += (u[part].T @ (np.square(self.block[part]) if squared else self.block[part])).T
+            total += self.present[part] @ u[part]
+            passes.scatter(indptr[part.start :], indices, values, u[part], x[0])
+            if squared:
+                rows = self.rare_rows(part)
+                passes.scatter(rows.indptr, rows.indices, np.square(rows.data), u[part], x[1])
+            yield
+        means = columns.all_means[:, None]
+        products: Floats = x[1] - 2 * means * x[0] + means**2 * total if squared else x[0] - means * total
+        products[: columns.common] = head
+        return products
+
+    def rare_rows(self, part: slice) -> sparse.csr_array:
+        indptr, indices, values = self.rare
+        starts = indptr[part.start : part.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        shape = (len(starts) - 1, len(self.columns.factors))
+        return sparse.csr_array((values[entries], indices[entries], starts - starts[0]), shape)
 
     def _read_steps(self) -> Work[None]:
         self.following = np.roll(self.order, -1)

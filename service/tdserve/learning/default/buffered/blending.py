@@ -1,0 +1,74 @@
+"""A reward's weights as its base plus a blend of lanes: judge them on the rows since the last solve, then refine them."""
+
+import numpy as np
+
+from tdserve.learning.default.buffered import judge, lanes, schedule
+from tdserve.learning.default.buffered.lanes import RECENT
+from tdserve.learning.default.buffered.memory import Memory
+from tdserve.learning.default.buffered.operators import Matrix
+from tdserve.learning.default.buffered.refit import Refit, Weights
+from tdserve.learning.default.buffered.schedule import BEHIND, FEWEST_DROPPED, FIRST, SINCE, SOLVED
+from tdserve.learning.default.buffered.work import Work
+from tdserve.learning.kernels.jit import LANES, Floats
+
+SLIGHT = 0.25  # of the weights' spread: a typical weight below this would mend little, and leave no weight at zero
+LEAST_SHARE = 1e-3  # of the lanes against the base, which is then worth a thousand buffers
+
+
+def fit(refit: Refit, kept: Memory) -> Work[Weights]:
+    marks = kept.marks
+    matrix = yield from refit.matrix(kept)
+    x, base = yield from _in_columns(matrix, kept)
+    fresh = yield from judge.weigh(matrix, x, base, matrix.rewards(kept.reward), marks[SOLVED])
+    kept.evidence[:] = judge.pooled(kept.evidence, fresh)
+    by_rows = matrix.count / (matrix.count + marks[BEHIND])
+    mix = judge.blend(kept.evidence, by_rows * kept.expected, with_base=marks[BEHIND] > 0)
+    yield
+    if marks[SINCE] > marks[FIRST] + FEWEST_DROPPED and judge.shows_change(fresh):
+        kept.base = yield from _weights(matrix, kept, x[:, RECENT]).write(np.empty(len(kept.base)))
+        kept.follow_change(marks[SINCE], refit.transitions)
+        _start_again(kept, mix)
+        matrix = yield from refit.matrix(kept)
+        (x, base), mix = (yield from _in_columns(matrix, kept)), kept.expected
+
+    marks[SINCE] = schedule.recent_rows(marks, refit.rows)
+    favourite = int(np.argmax(mix[:RECENT] + 0.01 * kept.expected[:RECENT]))
+    system = lanes.System(matrix, marks[SINCE], favourite, refit.task.settings.trace_decay)
+    yield from system.prepare()
+    x = yield from system.refine(x, base, matrix.rewards(kept.reward), thorough=refit.for_read)
+    mix = yield from judge.prefer_exact(matrix, x, base, matrix.rewards(kept.reward), mix)
+    weights = _weights(matrix, kept, x @ mix)
+    refit.debug = mix, matrix.columns.features, matrix.columns.to_weights(x), kept.base  # DEBUG
+    yield
+    if refit.closing:
+        marks[BEHIND] = matrix.count / max(mix.sum(), LEAST_SHARE)
+        _start_again(kept, mix)
+    elif not refit.for_read:
+        kept.features, (kept.lanes, kept.elsewhere[:]) = matrix.columns.features, matrix.columns.to_weights(x)
+    return weights
+
+
+def _in_columns(matrix: Matrix, kept: Memory) -> Work[tuple[Floats, Floats]]:
+    """The lanes and the base."""
+    columns = matrix.columns
+    weights = np.tile(kept.elsewhere, (len(columns.factors), 1))
+    weights[columns.of_feature[kept.features]] = kept.lanes
+    yield
+    x = columns.from_weights(weights[1:])
+    yield
+    return x, columns.from_weights(kept.base[columns.features, None])
+
+
+def _weights(matrix: Matrix, kept: Memory, x: Floats) -> Weights:
+    features, (weights, elsewhere) = matrix.columns.features, matrix.columns.to_weights(x[:, None])
+    if len(features) and abs(elsewhere[0]) < SLIGHT * weights.std():
+        elsewhere[0] = 0
+    return Weights(kept.base, elsewhere[0], features, kept.base[features] + weights[:, 0])
+
+
+def _start_again(kept: Memory, mix: Floats) -> None:
+    """What suited the rows that are given up is expected to suit the next."""
+    kept.forget_lanes()
+    steady = mix * (np.arange(LANES) != RECENT)
+    if steady.sum() > LEAST_SHARE:
+        kept.expected[:] = steady / steady.sum()
