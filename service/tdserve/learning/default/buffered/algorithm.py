@@ -1,6 +1,7 @@
 """`buffered-lstd` as an algorithm: rows go into the buffer, and a solve is spread over the rows between two ticks."""
 
 import math
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tdserve_client.errors import InvalidInput
 
 BUFFER_MIB = 128.0
 NEARLY_FULL = 15 / 16  # the rest is for the rows that arrive during the last solve
+SOLVE_SLICES, PART_SLICES = 256, 14  # a solve has at most about so many, and so many more for each part of its rows
 LAG = 20  # `predict` may leave out one in so many of the transitions that the buffer could hold
 # Of "pending": the rows that the solve in progress reads, or 0; the transitions before it began; whether it gives the
 # rows up; and how many there were when that was last done.
@@ -28,7 +30,7 @@ PENDING_ROWS, BEGUN, CLOSING, LAST_FULL = range(4)
 class _Progress(NamedTuple):
     """A solve depends only on the state, so how far it has come is not state. Without this it starts again."""
 
-    pending: Counts  # the array of the state that it belongs to
+    owner: "weakref.ref[Counts]"  # the "pending" of its state; it goes when that does
     begun: int
     job: Job[State]
     slices_a_row: float
@@ -55,7 +57,7 @@ class BufferedLstd(Algorithm):
         held = min(task.features, most.features)
         self.workspace_bytes = 6 * most.entries + 200 * most.rows + 3500 * min(held, 2**16) + 600 * held
         self.workspace_bytes += task.features * (4 + 16 * task.rewards)
-        self._progress: _Progress | None = None
+        self._progress: dict[int, _Progress] = {}  # by the id of each one's owner
 
     def start(self, state: State) -> None:
         if len(self.task.theta0):
@@ -93,7 +95,6 @@ class BufferedLstd(Algorithm):
         if not rows:
             return Solution(state["theta"])
         refit = Refit(self.task, state, rows, transitions, self._buffer.most.features, closing=False, for_read=True)
-        self.last = refit  # DEBUG
         return Solution(Job(refit.run(self._fit, [True] * self.task.rewards, rows)).finish()["theta"])
 
     def lag(self, steps: int) -> int:
@@ -139,29 +140,33 @@ class BufferedLstd(Algorithm):
             self._finish(state)
 
     def _begin(self, state: State, *, closing: bool) -> None:
-        counts, self._progress = state["counts"], None
+        counts = state["counts"]
+        self._progress.pop(id(state["pending"]), None)
         state["pending"][: CLOSING + 1] = counts[ROWS], counts[TRANSITIONS], closing
         if closing:
             counts[OPEN_FROM], state["marks"][:, QUEUED] = counts[ROWS], 1
 
     def _in_progress(self, state: State) -> _Progress:
-        progress, pending = self._progress, state["pending"]
-        if progress is None or progress.pending is not pending or progress.begun != pending.item(BEGUN):
+        pending = state["pending"]
+        key, known = id(pending), self._progress
+        if key not in known or known[key].begun != pending.item(BEGUN):
             rows, begun, closing, last_full = pending.tolist()
             queued, most = state["marks"][:, QUEUED].tolist(), self._buffer.most.features
             refit = Refit(self.task, state, rows, begun, most, closing=bool(closing), for_read=False)
             # Every buffer is solved for half way too, so that there are lanes to judge at its end.
             job = Job(refit.run(self._fit, queued, longest_wait=(rows if closing else last_full or 2**52) // 2))
-            slices = sum(queued) * 40 * (8 + rows / slice_rows(state["rows"][:rows]))
-            progress = self._progress = _Progress(pending, begun, job, slices / schedule.tick_length(begun))
-        return progress
+            slices = sum(queued) * (SOLVE_SLICES + PART_SLICES * rows / slice_rows(state["rows"][:rows]))
+            owner = weakref.ref(pending, lambda _: known.pop(key, None))
+            known[key] = _Progress(owner, begun, job, slices / schedule.tick_length(begun))
+        return known[key]
 
     def _finish(self, state: State) -> None:
         """Let the solve in progress take effect, if there is one."""
         pending = state["pending"]
         if not pending.item(PENDING_ROWS):
             return
-        job, self._progress = self._in_progress(state).job, None
+        job = self._in_progress(state).job
+        del self._progress[id(pending)]
         state.update(job.finish())
         if pending[CLOSING]:
             self._buffer.drop(state, pending.item(PENDING_ROWS))

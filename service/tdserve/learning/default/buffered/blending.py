@@ -1,4 +1,4 @@
-"""A reward's weights as its base plus a blend of lanes: judge them on the rows since the last solve, then refine them."""
+"""Weights as a base plus a blend of lanes, which are judged on the rows since the last solve and then refined."""
 
 import numpy as np
 
@@ -22,9 +22,10 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     fresh = yield from judge.weigh(matrix, x, base, matrix.rewards(kept.reward), marks[SOLVED])
     kept.evidence[:] = judge.pooled(kept.evidence, fresh)
     by_rows = matrix.count / (matrix.count + marks[BEHIND])
-    mix = judge.blend(kept.evidence, by_rows * kept.expected, with_base=marks[BEHIND] > 0)
+    has_old_rows = marks[SINCE] > marks[FIRST] + FEWEST_DROPPED
+    mix = judge.blend(kept.evidence, by_rows * kept.expected, with_recent=has_old_rows, with_base=marks[BEHIND] > 0)
     yield
-    if marks[SINCE] > marks[FIRST] + FEWEST_DROPPED and judge.shows_change(fresh):
+    if has_old_rows and judge.shows_change(fresh):
         kept.base = yield from _weights(matrix, kept, x[:, RECENT]).write(np.empty(len(kept.base)))
         kept.follow_change(marks[SINCE], refit.transitions)
         _start_again(kept, mix)
@@ -38,7 +39,6 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     x = yield from system.refine(x, base, matrix.rewards(kept.reward), thorough=refit.for_read)
     mix = yield from judge.prefer_exact(matrix, x, base, matrix.rewards(kept.reward), mix)
     weights = _weights(matrix, kept, x @ mix)
-    refit.debug = mix, matrix.columns.features, matrix.columns.to_weights(x), kept.base  # DEBUG
     yield
     if refit.closing:
         marks[BEHIND] = matrix.count / max(mix.sum(), LEAST_SHARE)

@@ -43,6 +43,7 @@ ERROR_SUMS = 4  # of "error_sums", which their reader clears: e = rho delta, |e|
 LAST_ROW = 0  # of a carry's scalars: the number of its stream's last row, counting from 1 and with those dropped
 ROW_BYTES = 40  # in "rows", "outcomes" and "rewards", with one reward
 FEATURE_BYTES = 512  # the buffer's size allows a distinct feature for each of these, which bounds a solve's vectors
+SHORT_ROW = 256  # scratch space is kept for so many values, since making it would cost more than storing them
 TOP_EXPONENT = 60  # float32 ends at 2^127, so a row whose largest value is beyond 2^60 or 2^-60 is stored scaled
 
 
@@ -57,7 +58,7 @@ class Capacity(NamedTuple):
 class Buffer:
     def __init__(self, mib: float, features: int, rewards: int) -> None:
         size = int(mib * 2**20)
-        self.features = features
+        self.features, self._scratch = features, _scratch(SHORT_ROW)
         self.most = most = Capacity(size // 4 // ROW_BYTES, min(3 * size // 16, 2**31 - 1), size // FEATURE_BYTES)
         self.arrays = {
             "counts": ArraySpec((WANTED + 1,), np.int64),
@@ -73,7 +74,7 @@ class Buffer:
         """Predict and store these transitions. Return where it stopped, which is early if the buffer is full."""
         phi, phi_next = batch.phi, batch.phi_next
         longest = max(len(phi.values), len(phi_next.values)) if len(phi.indptr) else self.features
-        places, numbers = np.empty((2, longest), np.int32), np.empty((2, longest))
+        places, numbers = self._scratch if longest <= SHORT_ROW else _scratch(longest)
         while True:
             start = _append(
                 *phi, *phi_next, batch.outcomes, batch.rewards, start, stop, self.most.features, state["theta"],
@@ -138,6 +139,11 @@ class Buffer:
                 state[name], grown = np.zeros((min(most, wanted + wanted // 2), *old.shape[1:]), old.dtype), True
                 state[name][:used] = old[:used]
         return grown
+
+
+def _scratch(size: int) -> tuple[Ints, Floats]:
+    """For the places and numbers of a transition's two rows."""
+    return np.empty((2, size), np.int32), np.empty((2, size))
 
 
 @inlined

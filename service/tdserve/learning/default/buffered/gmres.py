@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tdserve.learning.default.buffered.passes import Singles
-from tdserve.learning.default.buffered.work import Work
+from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
 
 EXHAUSTED = 1e-5  # a new direction that is this small a part of its product is float32's rounding
+SLICE_FEATURES = 2**16  # times lanes
 CHECK_EVERY = 8  # iterations between looks at the residual
 
 
@@ -19,22 +20,28 @@ def gmres(
     basis = np.empty((LANES, iterations + 1, len(right)), np.float32)
     # Column 0 is `right` in the basis, and the others are the products of the basis's vectors.
     hessenberg = np.zeros((LANES, iterations + 1, iterations + 1))
+    groups = list(parts(LANES, 1 + SLICE_FEATURES // len(right)))
     for j in range(iterations + 1):
-        vector = basis[:, j : j + 1]
-        vector[:, 0] = (yield from apply(np.ascontiguousarray(basis[:, j - 1].T))).T if j else right.T
-        along = basis[:, :j] @ vector.mT
-        yield
-        vector -= along.mT @ basis[:, :j]
-        size = np.sqrt((vector @ vector.mT)[:, 0])
-        size *= size > EXHAUSTED * np.linalg.norm(along, axis=1)
-        vector *= np.divide(1, size, np.zeros_like(size), where=size > 0)[:, None]
-        hessenberg[:, :j, j], hessenberg[:, j, j] = along[..., 0], size[:, 0]
-        yield
+        product = (yield from apply(np.ascontiguousarray(basis[:, j - 1].T))) if j else right
+        for group in groups:
+            basis[group, j] = product.T[group]
+            hessenberg[group, : j + 1, j] = _orthonormalise(basis[group, :j], basis[group, j : j + 1])
+            yield
         if j == iterations or (j and j % CHECK_EVERY == 0):
             shares, left = _least_squares(hessenberg[:, : j + 1, 1 : j + 1], hessenberg[:, : j + 1, :1])
             if (left <= tolerance).all():
                 break
     return (shares.astype(np.float32).mT @ basis[:, :j])[:, 0].T, j
+
+
+def _orthonormalise(earlier: Singles, vector: Singles) -> Singles:
+    """Gram-Schmidt, in place, for some lanes. Return how much of the vector was along each earlier one, and its own."""
+    along = vector @ earlier.mT
+    vector -= along @ earlier
+    size = np.sqrt(vector @ vector.mT)
+    size *= size > EXHAUSTED * np.sqrt(along @ along.mT)
+    vector *= np.divide(1, size, np.zeros_like(size), where=size > 0)
+    return np.concatenate([along, size], axis=2)[:, 0]
 
 
 def _least_squares(matrices: Floats, right: Floats) -> tuple[Floats, Floats]:

@@ -5,11 +5,12 @@ values. That is noisy, so the blend leaves what is expected beforehand only as f
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from tdserve.learning.default.buffered import passes
 from tdserve.learning.default.buffered.lanes import RECENT, returns
-from tdserve.learning.default.buffered.operators import Matrix
+from tdserve.learning.default.buffered.operators import Matrix, Values
 from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
 
@@ -36,7 +37,7 @@ def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from:
     yield
     settings, eras = np.ones((passes.NEW + 1, LANES), np.float32), np.zeros(matrix.count, np.uint8)
     paid = (rewards / size).astype(np.float32)
-    wholes = type(moves)(moves.level + of_base.level, moves.rest + of_base.rest)
+    wholes = Values(moves.level + of_base.level, moves.rest + of_base.rest)
     base_values = of_base.rest[:, 0] + of_base.level[0] * matrix.present
     yield
     return_errors = returns(matrix, wholes, paid, eras, settings), returns(matrix, of_base, paid, eras, settings)[:, 0]
@@ -79,12 +80,12 @@ def pooled(earlier: Floats, evidence: Floats) -> Floats:
     return both
 
 
-def blend(evidence: Floats, expected: Floats, with_base: bool) -> Floats:
+def blend(evidence: Floats, expected: Floats, *, with_recent: bool, with_base: bool) -> Floats:
     """Each lane's share. What they leave is the base's."""
     if not evidence[MOVES].any():
         return expected
     evidence = evidence / evidence[MOVES].max()
-    allowed = _allowed(evidence, with_base)
+    allowed = _allowed(evidence, with_recent=with_recent, with_base=with_base)
     best = _nearest_blend(evidence, allowed)
     if (expected[~allowed[:LANES]] > 0).any() or (expected.sum() < 1 - 1e-9 and not allowed[LANES]):
         return best
@@ -97,11 +98,8 @@ def shows_change(evidence: Floats) -> bool:
     if not evidence[MOVES].any() or np.argmin(evidence[TOTALS, RETURN_ERRORS]) != RECENT:
         return False
     evidence = evidence / evidence[MOVES].max()
-    allowed = _allowed(evidence, with_base=True)
-    best = _nearest_blend(evidence, allowed)
-    allowed[RECENT] = False
-    allowed[np.argmin(evidence[TOTALS, RETURN_ERRORS, :RECENT])] = True
-    gain, cost, noise = _test(evidence, _nearest_blend(evidence, allowed), best)
+    steady, best = (_nearest_blend(evidence, _allowed(evidence, with_recent=w, with_base=True)) for w in (False, True))
+    gain, cost, noise = _test(evidence, steady, best)
     return bool(best[RECENT] > 0.5 and gain > CHANGE_MARGIN * noise and cost > 1e-8)
 
 
@@ -123,24 +121,26 @@ def prefer_exact(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, mix: 
     return np.eye(LANES)[best] if squares[best] < EXACT * squares[RECENT] else mix
 
 
-def _allowed(evidence: Floats, with_base: bool) -> np.ndarray:
+def _allowed(evidence: Floats, *, with_recent: bool, with_base: bool) -> NDArray[np.bool_]:
+    """Each lane, and then the base."""
     errors = np.r_[evidence[TOTALS, RETURN_ERRORS], evidence[TOTALS, OF_BASE, 0] if with_base else np.inf]
-    return errors <= VETO * errors[:LANES].min()
+    errors[RECENT] = errors[RECENT] if with_recent else np.inf
+    return np.asarray(errors <= VETO * errors[:LANES].min())
 
 
 def _noise(evidence: Floats) -> Floats:
     """It is kept as a signed root, so that all the evidence has one unit, and none of it overflows."""
-    return evidence[NOISE] * abs(evidence[NOISE])
+    return np.asarray(evidence[NOISE] * abs(evidence[NOISE]))
 
 
 def _test(evidence: Floats, held: Floats, rival: Floats) -> tuple[float, float, float]:
     """Going a share s of the way lessens the squared error by 2 s gain - s^2 cost. Last is gain's standard error."""
     way = rival - held
     gain = way @ (evidence[TOTALS, GAINS] - evidence[SLOPES] @ held)
-    return gain, abs(way @ evidence[SLOPES] @ way), np.sqrt(abs(way @ _noise(evidence) @ way))
+    return gain, abs(way @ evidence[SLOPES] @ way), float(abs(way @ _noise(evidence) @ way)) ** 0.5
 
 
-def _nearest_blend(evidence: Floats, allowed: np.ndarray) -> Floats:
+def _nearest_blend(evidence: Floats, allowed: NDArray[np.bool_]) -> Floats:
     """Solve LSTD on the moves, and take the nearest convex blend of the lanes and the base that are allowed."""
     lanes = np.flatnonzero(allowed[:LANES])
     among = np.ix_(lanes, lanes)
@@ -159,4 +159,4 @@ def _nearest_blend(evidence: Floats, allowed: np.ndarray) -> Floats:
     apart /= np.linalg.norm(apart, axis=0).min() + 1e-7 * powers[-1] ** 0.5
     system = np.vstack([apart, 1e-3 * np.eye(allowed.sum()), np.ones(allowed.sum())])
     mix[allowed] = nnls(system, np.eye(len(system))[-1], maxiter=1000)[0]
-    return mix[:LANES] / mix.sum()
+    return mix[:LANES] / float(mix.sum())

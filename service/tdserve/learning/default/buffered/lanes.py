@@ -4,6 +4,7 @@ With v the values of base + x, each solves X^T u = ridge x, where u = rho (r + g
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdserve.learning.default.buffered import passes
 from tdserve.learning.default.buffered.gmres import gmres
@@ -27,7 +28,7 @@ ITERATION_ENTRIES = 2**25  # between those, the iterations read this many values
 THOROUGH = 4  # times as many for a read, which has no later solve to finish its work
 
 
-def returns(matrix: Matrix, values: Values, rewards: Singles, eras: np.ndarray, settings: Singles) -> Singles:
+def returns(matrix: Matrix, values: Values, rewards: Singles, eras: NDArray[np.uint8], settings: Singles) -> Singles:
     """u, in the place of `values.rest`."""
     settings[passes.LEVEL] = values.level
     passes.to_returns(matrix.steps, rewards, eras, settings, values.rest)
@@ -42,7 +43,7 @@ class System:
         self._matrix = matrix
         self._eras = (matrix.order >= since - matrix.first).view(np.uint8)
         self._no_rewards = np.zeros(matrix.count, np.float32)
-        recent = np.count_nonzero(self._eras)
+        recent = int(np.count_nonzero(self._eras))
         self._settings = np.ones((passes.NEW + 1, LANES), np.float32)
         self._settings[passes.TRACE] = np.r_[TRACES, TRACES[favourite]] if trace is None else trace
         self._settings[passes.OLD, RECENT] = min(1, OLD_SHARE * recent / max(matrix.count - recent, 1))
@@ -119,9 +120,10 @@ class System:
         residual[: len(head)] = self._head_scaled(head_sums)
         return residual
 
-    def _head_scaled(self, head: np.ndarray) -> Floats:
+    def _head_scaled(self, head: Floats | Singles) -> Floats:
         head = head.astype(float)
-        return self._rest_scale * head + self._main.T @ (self._main_scales * (self._main @ head))
+        scaled: Floats = self._rest_scale * head + self._main.T @ (self._main_scales * (self._main @ head))
+        return scaled
 
 
 def _iterations(matrix: Matrix, thorough: bool) -> int:

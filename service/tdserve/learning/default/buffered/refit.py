@@ -7,6 +7,7 @@ import numpy as np
 
 from tdserve.learning.algorithms.base import NotFiniteError, Task
 from tdserve.learning.default.buffered import memory, schedule
+from tdserve.learning.default.buffered.buffer import BY_ROW
 from tdserve.learning.default.buffered.memory import Memory
 from tdserve.learning.default.buffered.operators import Matrix
 from tdserve.learning.default.buffered.schedule import FIRST
@@ -52,7 +53,7 @@ class Refit:
         self.task, self.rows, self.transitions = task, rows, transitions
         self.closing = closing  # whether the rows are given up afterwards
         self.for_read = for_read  # whether only the weights are wanted, and worth more work
-        self._state = {**state, "counts": state["counts"].copy()}
+        self._state = {name: state[name] for name in ("theta", "entries", *BY_ROW)} | {"counts": state["counts"].copy()}
         self.most_features = most_features
         start = task.theta0 if len(task.theta0) else np.broadcast_to(0.0, task.features)
         self._new, self._memories = memory.read(state, start)

@@ -58,7 +58,7 @@ def watch(state: State, rows: int, transitions: int) -> None:
         sizes = LARGEST_SHIFT * shifts / np.maximum(abs(shifts), LARGEST_SHIFT * watched[DEVIATION] + 1e-300)
         suspicion[0] += sizes
         suspicion[1, ::2] -= sizes[::2]  # smaller errors are no cause for alarm
-        np.maximum(suspicion - ALLOWANCE, 0, suspicion)
+        np.maximum(suspicion - ALLOWANCE, 0, out=suspicion)
     ticks = USUAL_TICKS if transitions > WATCH_FROM else USUAL_TICKS / 4  # the first errors are soon out of date
     watched[MEAN] += shifts / ticks
     watched[DEVIATION] += (abs(shifts) - watched[DEVIATION]) / ticks

@@ -67,7 +67,7 @@ def find_change(matrix: Matrix, errors: Floats, bar: float) -> Work[int]:
     rows *= matrix.has_step[:, None]
     times, best = matrix.order // RUN, (bar + 1, 0)
     for column in rows.T:
-        sizes, scores = np.bincount(times, column**2), np.bincount(times, column * errors)
+        sizes, scores = (np.bincount(times, column * other).astype(float) for other in (column, errors))
         best = max(best, _best_split(sizes, scores))
         yield
     return min(best[1] * RUN, matrix.count - 2)
