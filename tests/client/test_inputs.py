@@ -31,6 +31,7 @@ ROWS = [
     np.array([2.0, 0, 1])[::-1],
     np.ma.array([1, 0, 2]),
     {"load": 2, "speed": 1},
+    {"load": 2, "speed": 1, "door": 0},
     {"load": 2, "door": False, "speed": [1]},
     {"indices": [2, 0, 2]},
     {"indices": np.array([0, 2], np.uint8), "values": (1, 2)},

@@ -46,6 +46,8 @@ def row(value: Any, spec: InputSpec, field: str) -> Rows:
             pass
     elif kind is bytes and len(value) == 8 * spec.width:
         return _new(Rows, (np.frombuffer(value), NO_INDICES, NO_INDICES))
+    elif kind is dict and spec.names and (by_name := named.packed(value, spec)):
+        return _new(Rows, (np.frombuffer(by_name), NO_INDICES, NO_INDICES))
     elif kind is dict and spec.takes_sparse and (entries := sparse.packed(value, spec.index_base)):
         indptr = np.array((0, len(entries[0]) // 4), INT32)
         return _new(Rows, (np.frombuffer(entries[1]), indptr, np.frombuffer(entries[0], INT32)))
@@ -72,6 +74,8 @@ def packed(value: Any, spec: InputSpec, field: str) -> bytes | tuple[bytes, byte
             pass
     elif kind is bytes and len(value) == 8 * spec.width:
         return value  # type: ignore[no-any-return]
+    elif kind is dict and spec.names and (by_name := named.packed(value, spec)):
+        return by_name
     elif kind is dict and spec.takes_sparse and (found := sparse.packed(value, spec.index_base)):
         return found
     values, indptr, indices = row(value, spec, field)

@@ -1,5 +1,6 @@
 """Rows whose values are matched by name: dicts, pandas' Series, named tuples and data frames."""
 
+import struct
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -9,6 +10,14 @@ import numpy as np
 from tdserve_client.batch import InputSpec, Rows
 from tdserve_client.errors import InvalidInput
 from tdserve_client.inputs.arrays import SCALAR_TYPES, Array, is_scalar, numbers, require_room, vector
+
+
+def packed(row: dict[Any, Any], spec: InputSpec) -> bytes | None:
+    """The values of a row that has a plain number under every name; else None."""
+    try:
+        return spec.pack_row(*map(row.__getitem__, spec.positions)) if len(row) == spec.width else None
+    except (KeyError, struct.error, OverflowError):
+        return None
 
 
 def has_names(parts: Mapping[Any, Any], spec: InputSpec) -> bool:
