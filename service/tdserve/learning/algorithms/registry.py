@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from tdserve.learning.algorithms import gradient, lars_td, least_squares, newton, td_ist
+from tdserve.learning.algorithms import gradient, l1, matrix
 from tdserve.learning.algorithms.base import Method
 from tdserve.learning.default import blended, buffered
 from tdserve.learning.settings.fields import Settings

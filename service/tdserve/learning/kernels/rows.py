@@ -4,6 +4,7 @@ from tdserve.learning.kernels.jit import INDICES, VECTOR, Floats, inlined
 from tdserve_client.batch import Rows
 
 ROWS = (VECTOR, INDICES, INDICES)  # the kernel types of `*rows`
+PENDING = 8  # how many updates of a matrix are gathered, to be added in one pass over it
 
 
 @inlined
@@ -55,3 +56,22 @@ def all_finite(x: Floats) -> bool:
     for j in range(len(x)):
         total += 0.0 * x[j]  # NaN unless x[j] is finite
     return total == 0.0
+
+
+@inlined
+def count_nonzeros(x: Floats) -> int:
+    count = 0
+    for j in range(len(x)):
+        count += x[j] != 0.0
+    return count
+
+
+@inlined
+def add_eight(target: Floats, factors: Floats, rows: Floats) -> None:
+    """target += factors rows, for PENDING rows, in one pass."""
+    a, b, c, d = factors[0], factors[1], factors[2], factors[3]
+    e, f, g, h = factors[4], factors[5], factors[6], factors[7]
+    if a or b or c or d or e or f or g or h:
+        for j in range(len(target)):
+            first = a * rows[0, j] + b * rows[1, j] + c * rows[2, j] + d * rows[3, j]
+            target[j] += first + e * rows[4, j] + f * rows[5, j] + g * rows[6, j] + h * rows[7, j]

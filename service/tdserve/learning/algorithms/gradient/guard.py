@@ -5,7 +5,7 @@ theta.A theta, is at least -max|r| times the mean of rho |v|. Below that the val
 takes over until theta.A theta is positive again. If that takes long or keeps happening, it stays for good.
 """
 
-from tdserve.learning.algorithms.working_set import TOTALS
+from tdserve.learning.algorithms.gradient.working_set import TOTALS
 from tdserve.learning.kernels.jit import Floats, inlined
 
 BALANCE, MAX_REWARD, ALARMED, GUARDED_TOTALS = range(TOTALS, TOTALS + 4)  # more places in `totals`, and their number

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tdserve.learning.algorithms import matrix
+from tdserve.learning.algorithms.matrix.solving import finite
 from tdserve.learning.kernels.jit import Floats
 
 DEPENDENT = 1e-10  # a joining feature with a smaller relative pivot is a combination of the active ones
@@ -17,8 +17,8 @@ def follow_path(a: Floats, b: Floats, costs: Floats, eta: float) -> Floats:
     Where A + A^T is not positive definite the path may turn back. It is followed all the same; should it never come
     down to eta, the answer is the fixed point for the lowest level that it reached.
     """
-    theta, level = np.zeros(len(b)), float(np.abs(matrix.finite(b) / costs).max())
-    active, lowest = _ActiveSet(matrix.finite(a)), (level, theta.copy())
+    theta, level = np.zeros(len(b)), float(np.abs(finite(b) / costs).max())
+    active, lowest = _ActiveSet(finite(a)), (level, theta.copy())
     barred = np.zeros(len(b), bool)  # dependent on the active features, until one of those leaves
     for _ in range(EVENTS_A_FEATURE * len(b) + 100 if level > eta else 0):
         chosen, way = active.features, active.orientation

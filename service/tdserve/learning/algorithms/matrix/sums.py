@@ -3,17 +3,15 @@
 Every matrix is stored transposed, so that multiplying it by a sparse vector reads only a few of its rows.
 
 A *sum* is one array: the matrix, then room for PENDING pairs of dense vectors, then a row whose first number counts the
-pairs. Adding them together costs one pass over the matrix, not one each. When that happens depends only on the
-transitions, so the sum is the same to the last bit however they were sent.
+pairs. Adding them together costs one pass over the matrix, not one each.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdserve.learning.kernels.jit import Floats, Ints, inlined
-from tdserve.learning.kernels.rows import add_scaled, dot, fill
+from tdserve.learning.kernels.rows import PENDING, add_eight, add_scaled, count_nonzeros, dot, fill
 
-PENDING = 8
 SPARSE_SHARE = 64  # an outer product with fewer than one in so many entries non-zero is added entry by entry
 
 
@@ -38,14 +36,6 @@ def _pending(running: Floats) -> int:
 
 
 @inlined
-def count_nonzeros(x: Floats) -> int:
-    count = 0
-    for j in range(len(x)):
-        count += x[j] != 0.0
-    return count
-
-
-@inlined
 def list_nonzeros(x: Floats, places: Ints) -> int:
     count = 0
     for j in range(len(x)):
@@ -55,12 +45,17 @@ def list_nonzeros(x: Floats, places: Ints) -> int:
 
 
 @inlined
+def is_sparse(left: Floats, right: Floats) -> bool:
+    return SPARSE_SHARE * count_nonzeros(left) * count_nonzeros(right) < len(left) ** 2
+
+
+@inlined
 def add_outer(running: Floats, weight: float, left: Floats, right: Floats, places: Ints, half: bool) -> None:
     """running += weight * left right^T. Of a `half` sum, which is symmetric, only one triangle is kept up."""
     k = len(left)
     if weight == 0.0:
         return
-    if SPARSE_SHARE * count_nonzeros(left) * count_nonzeros(right) < k * k:
+    if is_sparse(left, right):
         lefts = list_nonzeros(left, places)
         for j in range(k):
             if right[j] != 0.0:
@@ -74,17 +69,7 @@ def add_outer(running: Floats, weight: float, left: Floats, right: Floats, place
     running[len(running) - 1, 0] = (count + 1) % PENDING
     if count + 1 == PENDING:
         for j in range(k):
-            _add_eight(running[j, : j + 1 if half else k], pending_right, j, pending_left)
-
-
-@inlined
-def _add_eight(target: Floats, factors: Floats, column: int, rows: Floats) -> None:
-    a, b, c, d = factors[0, column], factors[1, column], factors[2, column], factors[3, column]
-    e, f, g, h = factors[4, column], factors[5, column], factors[6, column], factors[7, column]
-    if a or b or c or d or e or f or g or h:
-        for j in range(len(target)):
-            first = a * rows[0, j] + b * rows[1, j] + c * rows[2, j] + d * rows[3, j]
-            target[j] += first + e * rows[4, j] + f * rows[5, j] + g * rows[6, j] + h * rows[7, j]
+            add_eight(running[j, : j + 1 if half else k], pending_right[:, j], pending_left)
 
 
 @inlined

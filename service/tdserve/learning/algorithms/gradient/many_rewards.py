@@ -1,0 +1,174 @@
+"""TD(lambda) for several rewards at once. They differ only in delta, so the trace and the steps are worked out once.
+
+The rule is applied to a delta of 1 and weights of 0, which gives the *direction* of the step. The weights are a matrix
+with a row for each feature, and a step adds direction delta^T to it. PENDING steps are added together, so that the
+rows of a long trace are passed over once for all of them. Until then, each value counts those steps by itself.
+"""
+
+from typing import NamedTuple
+
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE
+from tdserve.learning.algorithms.gradient import automatic, rules, traces, working_set
+from tdserve.learning.algorithms.gradient.one_reward import FAILED, KERNEL_TYPES
+from tdserve.learning.algorithms.gradient.working_set import NEXT, PHI, RATE, SHRINK, THETA, TUNINGS, Memory, Tuning
+from tdserve.learning.algorithms.stepping import LAST_DISCOUNT, step_size
+from tdserve.learning.kernels.jit import (
+    INDICES,
+    MATRIX,
+    OUT_INDICES,
+    OUT_MATRIX,
+    OUT_VECTOR,
+    STRIDED_MATRIX,
+    VECTOR,
+    Floats,
+    Ints,
+    as_tuple,
+    inlined,
+    kernel,
+)
+from tdserve.learning.kernels.outcomes import discount
+from tdserve.learning.kernels.rows import PENDING, add_eight, add_scaled, all_finite, count_nonzeros, fill
+from tdserve_client.batch import RHO, Rows
+
+STEPS, FEATURES = range(2)  # places in `counts`
+LONGEST_STEP = 1e290  # no number of shorter ones that a session can take adds up to infinity
+
+
+class Weights(NamedTuple):
+    """They are theta + directions deltas."""
+
+    theta: Floats  # features x rewards
+    directions: Floats  # features x PENDING, with zeros for the steps still to come
+    deltas: Floats  # PENDING x rewards
+    moved: Ints  # begins with the features whose directions are not all zero
+    counts: Ints  # of the pending steps, and of those features
+
+
+@kernel(*KERNEL_TYPES, STRIDED_MATRIX, OUT_MATRIX, OUT_MATRIX, OUT_MATRIX, OUT_INDICES, OUT_INDICES, OUT_MATRIX)
+def learn(
+    values: Floats, indptr: Ints, indices: Ints, next_values: Floats, next_indptr: Ints, next_indices: Ints,
+    outcomes: Floats, steps: int, settings: Floats, began: Floats, table: Floats, totals: Floats, carry: Floats,
+    trace_indices: Ints, trace_values: Floats, work: Floats, features: Ints, predictions: Floats, rewards: Floats,
+    theta: Floats, directions: Floats, deltas: Floats, moved: Ints, counts: Ints, scratch: Floats,
+) -> int:  # fmt: skip
+    """As `one_reward.learn`. `scratch` has three rows, with room for the rewards and for PENDING."""
+    tuning = Tuning(*as_tuple(settings, TUNINGS))
+    memory, weights = Memory(tuning, table, totals, work, features), Weights(theta, directions, deltas, moved, counts)
+    phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
+    sparse, sound = len(indptr) > 0, True
+    value, delta = scratch[0, : theta.shape[1]], scratch[1, : theta.shape[1]]
+    size = min(working_set.begin(memory, sparse, trace_indices, trace_values), len(table))
+    for row in range(len(outcomes)):
+        if sparse:
+            size = working_set.take_sparse(memory, size, phi, phi_next, outcomes, row)
+        else:
+            sound = working_set.take_dense(memory, phi, phi_next, outcomes, row)
+        rho, g = outcomes[row, RHO], discount(outcomes, row)
+        _td_errors(weights, memory, size, rewards[row], g, scratch)
+        for r in range(len(delta)):
+            predictions[row, 2 * r + VALUE], predictions[row, 2 * r + TD_ERROR] = value[r], delta[r]
+        sound &= all_finite(delta)
+
+        alpha, reach = step_size(tuning.alpha, tuning.alpha_offset, tuning.alpha_power, steps + row), 0.0
+        if not tuning.alpha:
+            if automatic.rescale(work, size):
+                _shrink(weights, memory, size, began)
+                _td_errors(weights, memory, size, rewards[row], g, scratch)
+            reach = automatic.set_rates(work, size)[1]
+        z_norm = traces.advance(memory, size, rho, alpha, carry)[1]
+        carry[LAST_DISCOUNT] = g
+        if reach > 0.0:
+            alpha = automatic.step_size(totals, rho, reach, z_norm, 1.0)
+        unit_step = rules.Step(alpha, 0.0, 1.0, rho, g, tuning.trace_decay, 1.0, 0.0, 0.0, 0.0)
+        rules.td(working_set.vectors(work, size, RATE), unit_step)
+        sound &= _add_step(weights, features, work[THETA, :size], delta)
+        fill(work[THETA, :size], 0.0)
+
+        size, finite = working_set.finish_row(memory, size, sparse, outcomes, row, carry)
+        if not (sound and finite):
+            return FAILED
+    return size if working_set.store(memory, 0, size) and all_finite(totals) and all_finite(carry) else FAILED
+
+
+@kernel(VECTOR, INDICES, INDICES, MATRIX, MATRIX, MATRIX, OUT_VECTOR, OUT_MATRIX)
+def predict(
+    values: Floats, indptr: Ints, indices: Ints, theta: Floats, directions: Floats, deltas: Floats, along: Floats,
+    out: Floats,
+) -> None:  # fmt: skip
+    """The values of sparse rows."""
+    for row in range(len(out)):
+        first, last = indptr[row], indptr[row + 1]
+        _multiply(theta, directions, deltas, indices[first:last], values[first:last], along, out[row])
+
+
+@inlined
+def _td_errors(weights: Weights, memory: Memory, size: int, rewards: Floats, g: float, scratch: Floats) -> None:
+    value, delta, along = scratch[0, : len(rewards)], scratch[1, : len(rewards)], scratch[2]
+    for field, out in ((PHI, value), (NEXT, delta)):
+        x = memory.work[field, :size]
+        _multiply(weights.theta, weights.directions, weights.deltas, memory.features, x, along, out)
+    for r in range(len(rewards)):
+        delta[r] = rewards[r] + g * delta[r] - value[r]
+
+
+@inlined
+def _multiply(
+    theta: Floats, directions: Floats, deltas: Floats, features: Ints, x: Floats, along: Floats, out: Floats
+) -> None:
+    """Each reward's value of the row that has x at these features. `along` gets x.direction for each pending step."""
+    fill(out, 0.0)
+    fill(along[:PENDING], 0.0)
+    a = b = c = found = 0  # the last three non-zeros: four rows at a time keep the memory busy
+    for d in range(len(x)):
+        if x[d] != 0.0:
+            add_scaled(along[:PENDING], x[d], directions[features[d]])
+            found += 1
+            if found % 4 == 0:
+                p, q, r, s = theta[features[a]], theta[features[b]], theta[features[c]], theta[features[d]]
+                xp, xq, xr, xs = x[a], x[b], x[c], x[d]
+                for j in range(len(out)):
+                    out[j] += xp * p[j] + xq * q[j] + xr * r[j] + xs * s[j]
+            a, b, c = d, a, b
+    for n in range(found % 4):
+        add_scaled(out, x[(a, b, c)[n]], theta[features[(a, b, c)[n]]])
+    add_eight(out, along, deltas)
+
+
+@inlined
+def _add_step(weights: Weights, features: Ints, direction: Floats, delta: Floats) -> bool:
+    """Say whether the weights stay finite."""
+    counts, length, error = weights.counts, 0.0, 0.0
+    for s in range(len(direction)):
+        if direction[s] != 0.0:
+            earlier = weights.directions[features[s]]
+            if not count_nonzeros(earlier[:PENDING]):
+                weights.moved[counts[FEATURES]] = features[s]
+                counts[FEATURES] += 1
+            earlier[counts[STEPS]] = direction[s]
+            length += abs(direction[s])
+    for r in range(len(delta)):
+        weights.deltas[counts[STEPS], r] = delta[r]
+        error += abs(delta[r])
+    counts[STEPS] += 1
+    if counts[STEPS] == PENDING:
+        _add_pending(weights)
+    return length * error < LONGEST_STEP
+
+
+@inlined
+def _add_pending(weights: Weights) -> None:
+    for feature in weights.moved[: weights.counts[FEATURES]]:
+        add_eight(weights.theta[feature], weights.directions[feature], weights.deltas)
+        fill(weights.directions[feature], 0.0)
+    weights.counts[STEPS] = weights.counts[FEATURES] = 0
+
+
+@inlined
+def _shrink(weights: Weights, memory: Memory, size: int, began: Floats) -> None:
+    for s in range(size):
+        factor, feature = memory.work[SHRINK, s], memory.features[s]
+        if factor != 1.0:
+            _add_pending(weights)
+            for r in range(weights.theta.shape[1]):
+                start = began[r, feature] if len(began) else 0.0
+                weights.theta[feature, r] = start + factor * (weights.theta[feature, r] - start)
