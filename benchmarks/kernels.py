@@ -1,4 +1,4 @@
-"""`Learner.learn_many` beside per-step NumPy, and beside the limits of this machine."""
+"""`Learner` beside NumPy, and beside the limits of this machine."""
 
 from functools import partial
 
@@ -27,7 +27,7 @@ class NumpyNtd:
         self.inverse /= 1 - beta
 
 
-def numpy_rate(learner: object, data: dict[str, np.ndarray], count: int) -> float:
+def step_rate(learner: object, data: dict[str, np.ndarray], count: int) -> float:
     transitions = list(zip(data["phi"][:count], data["reward"].tolist(), data["phi_next"], strict=False))
     return len(transitions) / seconds(lambda: [learner.learn(*transition, 1.0) for transition in transitions])
 
@@ -74,9 +74,37 @@ def against_numpy() -> None:
         is_ntd = label.startswith("ntd")
         data = dense(20_000 if is_ntd else 2**22 // k, k)
         peer = NumpyNtd(k) if is_ntd else baseline.TdcIst(baseline.Settings(features=k, **GIVEN))
-        ours, theirs = interleaved(partial(our_rate, settings, data), partial(numpy_rate, peer, data, 5000))
+        ours, theirs = interleaved(partial(our_rate, settings, data), partial(step_rate, peer, data, 5000))
         shown = verdict(ours / theirs, least=target) if target else f"{ours / theirs:.3g}x"
         row(label, k, rate(ours), rate(theirs), shown)
+
+
+def one_at_a_time() -> None:
+    row = table("`Learner.learn` with tdc-ist, transitions a second", "k", "`learn`", "per-step NumPy", "ratio")
+    for k in (20, 300):
+        data = dense(5000, k)
+        learners = Learner(features=k, **TDC_IST), baseline.TdcIst(baseline.Settings(features=k, **GIVEN))
+        ours, theirs = interleaved(*(partial(step_rate, learner, data, 5000) for learner in learners))
+        row(k, rate(ours), rate(theirs), verdict(ours / theirs, least=2))
+
+
+def one_shot(phi: np.ndarray, reward: np.ndarray, phi_next: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(phi.T @ (phi - 0.9 * phi_next) + 0.01 * np.eye(phi.shape[1]), reward @ phi)
+
+
+def learn_and_read(algorithm: str, data: dict[str, np.ndarray]) -> float:
+    learner = Learner(algorithm=algorithm, features=data["phi"].shape[1], gamma=0.9)
+    return seconds(learner.learn_many, **data) + seconds(learner.weights)
+
+
+def against_one_shot() -> None:
+    row = table("`learn_many` and a read, transitions a second", "algorithm", "k", "ours", "one-shot NumPy", "ratio")
+    for k, count in ((20, 200_000), (100, 50_000), (300, 20_000), (1000, 10_000)):
+        data, floors = dense(count, k), {"lstd": 0.5, "auto": 0.2}
+        contenders = (partial(learn_and_read, algorithm, data) for algorithm in floors)
+        theirs, *ours = interleaved(partial(seconds, one_shot, **data), *contenders, rounds=3)
+        for (algorithm, least), own in zip(floors.items(), ours, strict=True):
+            row(algorithm, k, rate(count / own), rate(count / theirs), verdict(theirs / own, least=least))
 
 
 def against_limits() -> None:
@@ -109,4 +137,6 @@ def against_limits() -> None:
 
 def main() -> None:
     against_numpy()
+    one_at_a_time()
+    against_one_shot()
     against_limits()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import numpy  # noqa: F401  The controller finds only libraries that are loaded.
+import scipy.linalg  # noqa: F401  It brings a BLAS of its own.
 from threadpoolctl import ThreadpoolController
 
 _blas = ThreadpoolController().select(user_api="blas")

@@ -13,10 +13,8 @@ METHODS: dict[str, Method] = {
     method.name: method
     for method in (
         *gradient.METHODS,
-        *newton.METHODS,
-        *least_squares.METHODS,
-        td_ist.METHOD,
-        lars_td.METHOD,
+        *matrix.METHODS,
+        *l1.METHODS,
         blended.METHOD,
         buffered.METHOD,
     )

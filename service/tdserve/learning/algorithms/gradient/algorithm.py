@@ -184,7 +184,10 @@ class ManyRewards(Gradient):
         self.workspace_bytes += 2 * self.arrays["theta"].nbytes  # to read all the weights
 
     def update(self, state: State, batch: Batch, steps: int, carry: Carry, predictions: Floats, *_: Any) -> Carry:
-        listed, scratch = (state["pending_features"], state["pending_counts"]), np.empty((3, self.task.rewards + PENDING))
+        listed, scratch = (
+            (state["pending_features"], state["pending_counts"]),
+            np.empty((2, self.task.rewards + PENDING)),
+        )
         return super().update(state, batch, steps, carry, predictions, batch.rewards, *_parts(state), *listed, scratch)
 
     def weights(self, state: State, indices: Ints | None = None) -> Floats:

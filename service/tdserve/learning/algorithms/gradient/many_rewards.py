@@ -31,6 +31,7 @@ from tdserve.learning.kernels.rows import PENDING, add_eight, add_scaled, all_fi
 from tdserve_client.batch import RHO, Rows
 
 STEPS, FEATURES = range(2)  # places in `counts`
+SLOTS_IN_CACHE = 128  # phi and phi_next have most features in common, whose weights are so fetched only once
 LONGEST_STEP = 1e290  # no number of shorter ones that a session can take adds up to infinity
 
 
@@ -51,7 +52,7 @@ def learn(
     trace_indices: Ints, trace_values: Floats, work: Floats, features: Ints, predictions: Floats, rewards: Floats,
     theta: Floats, directions: Floats, deltas: Floats, moved: Ints, counts: Ints, scratch: Floats,
 ) -> int:  # fmt: skip
-    """As `one_reward.learn`. `scratch` has three rows, with room for the rewards and for PENDING."""
+    """As `one_reward.learn`. `scratch` has rows for the values and the TD errors, with PENDING more columns."""
     tuning = Tuning(*as_tuple(settings, TUNINGS))
     memory, weights = Memory(tuning, table, totals, work, features), Weights(theta, directions, deltas, moved, counts)
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
@@ -98,26 +99,31 @@ def predict(
     """The values of sparse rows."""
     for row in range(len(out)):
         first, last = indptr[row], indptr[row + 1]
-        _multiply(theta, directions, deltas, indices[first:last], values[first:last], along, out[row])
+        fill(out[row], 0.0)
+        fill(along, 0.0)
+        _add_rows(theta, directions, indices[first:last], values[first:last], out[row], along)
+        add_eight(out[row], along, deltas)
 
 
 @inlined
 def _td_errors(weights: Weights, memory: Memory, size: int, rewards: Floats, g: float, scratch: Floats) -> None:
-    value, delta, along = scratch[0, : len(rewards)], scratch[1, : len(rewards)], scratch[2]
-    for field, out in ((PHI, value), (NEXT, delta)):
-        x = memory.work[field, :size]
-        _multiply(weights.theta, weights.directions, weights.deltas, memory.features, x, along, out)
-    for r in range(len(rewards)):
-        delta[r] = rewards[r] + g * delta[r] - value[r]
+    count = len(rewards)
+    for side in range(2):
+        fill(scratch[side], 0.0)
+    for first in range(0, size, SLOTS_IN_CACHE):
+        last = min(first + SLOTS_IN_CACHE, size)
+        for side, field in enumerate((PHI, NEXT)):
+            x, out, along = memory.work[field, first:last], scratch[side, :count], scratch[side, count:]
+            _add_rows(weights.theta, weights.directions, memory.features[first:last], x, out, along)
+    for side in range(2):
+        add_eight(scratch[side, :count], scratch[side, count:], weights.deltas)
+    for r in range(count):
+        scratch[1, r] = rewards[r] + g * scratch[1, r] - scratch[0, r]
 
 
 @inlined
-def _multiply(
-    theta: Floats, directions: Floats, deltas: Floats, features: Ints, x: Floats, along: Floats, out: Floats
-) -> None:
-    """Each reward's value of the row that has x at these features. `along` gets x.direction for each pending step."""
-    fill(out, 0.0)
-    fill(along[:PENDING], 0.0)
+def _add_rows(theta: Floats, directions: Floats, features: Ints, x: Floats, out: Floats, along: Floats) -> None:
+    """For the row that has x at these features, add x theta to `out` and x directions to `along`."""
     a = b = c = found = 0  # the last three non-zeros: four rows at a time keep the memory busy
     for d in range(len(x)):
         if x[d] != 0.0:
@@ -131,7 +137,6 @@ def _multiply(
             a, b, c = d, a, b
     for n in range(found % 4):
         add_scaled(out, x[(a, b, c)[n]], theta[features[(a, b, c)[n]]])
-    add_eight(out, along, deltas)
 
 
 @inlined

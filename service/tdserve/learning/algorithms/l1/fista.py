@@ -6,10 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from tdserve.learning.algorithms.base import NotFiniteError
-from tdserve.learning.algorithms.matrix.solving import finite
 from tdserve.learning.algorithms.l1.path import follow_path
-from tdserve.learning.algorithms.stepping import soft_threshold
+from tdserve.learning.algorithms.matrix.solving import finite
 from tdserve.learning.algorithms.matrix.sums import multiply
+from tdserve.learning.algorithms.stepping import soft_threshold
 from tdserve.learning.kernels.jit import FLOAT, INT, MATRIX, OUT_INDICES, OUT_MATRIX, VECTOR, Floats, Ints, kernel
 
 TOLERANCE = 1e-8  # the relative change at which the rounds stop

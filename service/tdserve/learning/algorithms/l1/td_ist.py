@@ -15,8 +15,8 @@ from tdserve.learning.algorithms.matrix.algorithm import matrix_method
 from tdserve.learning.algorithms.matrix.lstd import RHO_SQUARES, RHO_SUM, Solved, ridge_solution
 from tdserve.learning.algorithms.matrix.solving import finite, plus_diagonal
 from tdserve.learning.algorithms.matrix.sums import total
-from tdserve.learning.algorithms.stepping import MEYER, noise_span
 from tdserve.learning.algorithms.one_thread import one_thread
+from tdserve.learning.algorithms.stepping import MEYER, noise_span
 from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.model.arrays import State
 from tdserve_client.errors import InvalidInput

@@ -10,9 +10,10 @@ import numpy as np
 from tdserve.learning.algorithms.base import Algorithm, Carry, Method, NotFiniteError, Task
 from tdserve.learning.algorithms.matrix.step import SCRATCH_ROWS, TRACE, Call
 from tdserve.learning.algorithms.matrix.sums import sum_shape
+from tdserve.learning.algorithms.stepping import LAST_DISCOUNT
 from tdserve.learning.kernels.jit import Floats, Ints
 from tdserve.learning.model.arrays import ArraySpec, State
-from tdserve_client.batch import Batch
+from tdserve_client.batch import NO_VALUES, Batch
 from tdserve_client.errors import InvalidInput
 
 FAINT = 1e-12  # the least scale. A column seen only in its far tail, as RBFs are, must not get a weight that overflows
@@ -80,7 +81,7 @@ class MatrixAlgorithm(Algorithm):
             done = stop
         if not self.trace_decay:
             return carry
-        kept = scratch[TRACE].nonzero()[0]
+        kept = np.flatnonzero(scratch[TRACE] if carry.scalars[LAST_DISCOUNT] else NO_VALUES)
         return Carry(carry.scalars, kept.astype(np.int32), scratch[TRACE, kept])
 
     def weights(self, state: State, indices: Ints | None = None) -> Floats:

@@ -66,7 +66,9 @@ def safeguarded(theta: Floats, inverse: Floats, per_scale: Floats, alpha: float,
 
 
 @kernel(CALL, INT, SCHEDULE, SCHEDULE, OUT_MATRIX, OUT_MATRIX)
-def _learn_literally(call: Call, is_ntd: bool, alphas: Schedule, betas: Schedule, theta: Floats, inverse: Floats) -> bool:
+def _learn_literally(
+    call: Call, is_ntd: bool, alphas: Schedule, betas: Schedule, theta: Floats, inverse: Floats
+) -> bool:
     batch, v = step.unpack(call)
     for row in range(len(batch.outcomes)):
         sound, t, rho = step.begin(batch, row, theta, v), batch.steps + row, batch.outcomes[row, RHO]

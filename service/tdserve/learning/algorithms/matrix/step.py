@@ -9,7 +9,17 @@ from numba.types import Tuple, UniTuple
 from tdserve.learning.algorithms.base import TD_ERROR, VALUE
 from tdserve.learning.algorithms.scales import TINY, size
 from tdserve.learning.algorithms.stepping import LAST_DISCOUNT
-from tdserve.learning.kernels.jit import FLOAT, INT, OUT_INDICES, OUT_MATRIX, OUT_VECTOR, STRIDED_MATRIX, Floats, Ints, inlined
+from tdserve.learning.kernels.jit import (
+    FLOAT,
+    INT,
+    OUT_INDICES,
+    OUT_MATRIX,
+    OUT_VECTOR,
+    STRIDED_MATRIX,
+    Floats,
+    Ints,
+    inlined,
+)
 from tdserve.learning.kernels.outcomes import BATCH, discount, ends_episode, outcome_is_sound
 from tdserve.learning.kernels.rows import add_scaled, all_finite, fill, unpack_row
 from tdserve_client.batch import LARGEST, RHO, TERMINATED, Rows
