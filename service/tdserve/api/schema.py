@@ -13,11 +13,12 @@ from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
 from tdserve.learning.settings.fields import Changes, Settings
+from tdserve.learning.signals.settings import Signals
 from tdserve.wire.schema import Message, Query, Transition
 from tdserve_client.results import Reply
 
 _REFERENCE = "#/components/schemas/{name}"
-DESCRIPTION = """Named linear temporal-difference learners. Create a session, push transitions to it, read its weights.
+DESCRIPTION = """Named linear temporal-difference learners. Create a session, send it what happens, read its predictions.
 
 `/v1/sessions/{name}/stream` is a WebSocket that takes the same messages as `transitions`: JSON in text frames,
 MessagePack in binary ones. Each gets one reply, in order, and a client may send ahead."""
@@ -59,15 +60,18 @@ with a number that grows, it also shuts out that sender's earlier calls on this 
 KEYED = {"parameters": [{"name": "Idempotency-Key", "in": "header", "description": _KEY, "schema": {"type": "string"}}]}
 SNAPSHOT_IN = KEYED | {"requestBody": {"required": True, **_FILE}}
 SETTINGS = KEYED | _request(
-    {"$ref": _REFERENCE.format(name="Settings")},
+    {"anyOf": [{"$ref": _REFERENCE.format(name=name)} for name in ("Settings", "Signals")]},
     a_paper_method={"algorithm": "tdc-ist", "features": 2, "gamma": 0.9, "alpha": 0.1, "eta": 0.001},
     no_tuning={"features": 2, "gamma": 0.9},
+    many_predictions={"features": 2, "gamma": 0.9, "predictions": [{"name": "near"}, {"name": "far", "gamma": 0.99}]},
+    signals={"signals": ["temp", "supply"], "targets": ["temp"], "horizons": [1, 10, 100]},
 )
 CHANGES = KEYED | _request({"$ref": _REFERENCE.format(name="Changes")}, a_smaller_step={"alpha": 0.01})
 QUERY = _request(_QUERY, one_row={"phi": [1, 0]}, several={"columns": {"phi": [[1, 0], [0, 1]]}})
 _TRANSITIONS = _request(
     _MESSAGE,
     one={"phi": [1, 0], "reward": 0, "phi_next": [0, 1]},
+    an_observation={"observe": [1, 0], "reward": 0},
     sparse_and_terminal={"phi": {"indices": [1]}, "reward": 1, "terminated": True},
     several=[{"phi": [1, 0], "reward": 0, "phi_next": [0, 1]}, {"phi": [0, 1], "reward": 1, "terminated": True}],
     columns={"columns": {"phi": [[1, 0], [0, 1]], "reward": [0, 1], "phi_next": [[0, 1], []], "terminated": [0, 1]}},
@@ -79,7 +83,8 @@ def describe(app: FastAPI) -> dict[str, Any]:
         title="tdserve", version=metadata.version("tdserve"), description=DESCRIPTION, routes=app.routes
     )
     _, settings = models_json_schema(
-        [(Settings, "validation"), (Changes, "validation")], ref_template=_REFERENCE.format(name="{model}")
+        [(model, "validation") for model in (Settings, Signals, Changes)],
+        ref_template=_REFERENCE.format(name="{model}"),
     )
     components = document.setdefault("components", {})
     components["schemas"] = {**components.get("schemas", {}), **_COMPONENTS, **settings["$defs"]}

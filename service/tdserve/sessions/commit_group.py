@@ -10,7 +10,6 @@ from tdserve.sessions import messages, workers
 from tdserve.sessions.limits import Limits
 from tdserve.sessions.messages import Answer, Body, Decoder, Lesson, Question
 from tdserve.sessions.stored import Stored
-from tdserve.store.records import LearnedBatch
 from tdserve_client.errors import Conflict, TdserveError
 from tdserve_client.results import Reply
 
@@ -25,7 +24,6 @@ class CommitGroup:
         self._model, self._spec = stored.model, stored.model.settings.spec
         self._bytes, self._resumed = 0, time.perf_counter()
         self.answers: list[Answer] = []
-        self.lessons: list[LearnedBatch] = []
 
     async def run(self, bodies: Sequence[Body], decode: Decoder) -> None:
         """Answer the first of these messages, and as many more as fit."""
@@ -66,8 +64,7 @@ class CommitGroup:
         if growth := model.growth(batch, stream, len(digests)):
             self._limits.claim(self._name, model.nbytes + growth)
         steps, size, each = model.steps, batch.nbytes, lesson.each or lesson.messages > 1
-        learned = await self._stored.learning.run(size, model.learn, batch, stream, digests, each)
-        self.lessons.append(LearnedBatch(stream, digests, batch))
+        learned = await self._stored.learn(batch, stream, digests, each)
         self.answers += messages.replies(model, lesson, learned, steps)
         self._bytes += size + learned.predictions.nbytes
 

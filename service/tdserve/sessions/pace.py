@@ -11,7 +11,7 @@ from tdserve.sessions.workers import HOLD_SECONDS
 T = TypeVar("T")
 
 # Past these, one cheap row may set off a solve, or a pass over the state, that no earlier timing foretold.
-QUICK_WORKSPACE, QUICK_STATE = 2**22, 2**25
+QUICK_WORKSPACE, QUICK_STATE = 2**23, 2**25
 CALL_BYTES = 2**12  # a call takes about as long as so many bytes of input
 
 

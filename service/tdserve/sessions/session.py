@@ -78,12 +78,7 @@ class Session(Holder):
             return []
         group = CommitGroup(self.name, stored, self._limits)
         await group.run(bodies, decode)
-        if group.lessons:
-            steps = stored.steps
-            await stored.append(group.lessons)
-            self._node.transitions += stored.steps - steps
-        else:
-            await self._store.verify(stored.lease)  # a duplicate or a refusal is only right if this copy is
+        await stored.commit()
         return group.answers
 
     # Reads.

@@ -1,9 +1,10 @@
 """A model together with its place in the store: what to write after each change, and when to start afresh."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable
 from time import perf_counter, thread_time
 
-from tdserve.learning.model.model import AnyModel
+from tdserve.learning.model.model import AnyModel, Learned
 from tdserve.sessions.budget import Stage
 from tdserve.sessions.description import Describer
 from tdserve.sessions.node import Node
@@ -14,12 +15,17 @@ from tdserve.store import records
 from tdserve.store.database import StoreError
 from tdserve.store.receipts import Receipt
 from tdserve.store.tables import UNCHANGED, Lease, Summary
+from tdserve_client.batch import Batch
 from tdserve_client.errors import TdserveError
 
 JOURNAL_BYTES, JOURNAL_CHECKPOINTS = 2**18, 4  # a journal may grow to the larger: these bytes, or so many checkpoints
+BULK_BYTES = (
+    2**26
+)  # in place of those bytes while long batches come, whose writing, unlike a checkpoint, holds nothing up
 JOURNAL_SECONDS, JOURNAL_WRITES = 0.5, 10  # and until replay would take so long, and as long as so many checkpoints
 RECORD_SECONDS, WRITE_SECONDS = 15e-6, 4e-9  # what replaying a record and writing a byte are taken to cost
 ROW_BYTES = 32  # that the database adds to a record
+AHEAD_BYTES = 2**18  # from here, writing a batch while it is learned saves more than the extra commit costs
 SHORT_LOAD = 2**17  # the memory up to which a session without a journal is loaded on the event loop
 
 
@@ -30,7 +36,7 @@ class Stored:
     """
 
     def __init__(self, node: Node, name: str, lease: Lease, model: AnyModel) -> None:
-        self._store, self._budget, self._name = node.store, node.budget, name
+        self._node, self._store, self._budget, self._name = node, node.store, node.budget, name
         self.lease, self.model, self._describer = lease, model, Describer(model)
         sizes = model.settings.workspace_bytes, model.settings.state_bytes
         self.learning, self.predicting = Pace(node.budget, name, *sizes), Pace(node.budget, name, *sizes)
@@ -38,6 +44,9 @@ class Stored:
         self.summary = self._describer.whole_now()  # as of a recent one
         self._lags = False  # whether the summary is not all of the last commit
         self.is_published = True  # whether other nodes' listings show all of it
+        self._uncommitted: list[records.LearnedBatch] = []
+        self._ahead = 0  # of those, the first so many have been written ahead
+        self._position: int | None = None  # where they end in the store
         self._state_bytes = model.state_bytes
         self._journal_bytes, self._replay_seconds = 0, 0.0
 
@@ -63,29 +72,53 @@ class Stored:
     def has_journal(self) -> bool:
         return self._journal_bytes > 0
 
-    async def append(self, learned: Sequence[records.LearnedBatch]) -> None:
-        """Store what was just learned: the batches, or the state that they led to if that is shorter."""
-        store, model, describer = self._store, self.model, self._describer
-        summary = self.summary
-        if store.shared or perf_counter() > describer.glance_due:
-            summary = describer.glance(summary)
+    async def learn(self, batch: Batch, stream: str, digests: list[int], each: bool) -> Learned:
+        """What is learned is stored only by `commit`."""
+        size, one = batch.nbytes, records.LearnedBatch(stream, digests, batch)
+        learning = self.learning.run(size, self.model.learn, batch, stream, digests, each)
+        is_long = AHEAD_BYTES <= size <= self._state_bytes // 2
+        if is_long and self._store.durable and self._ahead == len(self._uncommitted):
+            learned = await self._learn_while_writing(asyncio.ensure_future(learning), one)
+        else:
+            learned = await learning
+        self._uncommitted.append(one)
+        return learned
+
+    async def _learn_while_writing(self, learning: Awaitable[Learned], one: records.LearnedBatch) -> Learned:
+        """A long batch takes about as long to write as to learn. If it is refused, what was written is discarded."""
+        position, self._position, self._ahead = self._position, None, 0
+        await asyncio.sleep(0)  # for learning to reach its thread
+        try:
+            record = records.batches([one])
+            position = await self._store.write_ahead(self.lease, record, position)
+        finally:
+            learned = await learning
+        self._position, self._ahead = position, len(self._uncommitted) + 1
+        self._journal_bytes += len(record) + ROW_BYTES
+        return learned
+
+    async def commit(self) -> None:
+        """Store what has been learned: the batches, or the state that they led to if that is shorter."""
+        store, model = self._store, self.model
+        if not self._uncommitted:
+            return await store.verify(self.lease)  # a duplicate or a refusal is only right if this copy is
+        unwritten, position, batch_bytes = self._uncommitted[self._ahead :], self._position, 0
+        self._uncommitted, self._ahead, self._position, self._lags = [], 0, None, True
+        for one in unwritten:
+            batch_bytes += one.batch.nbytes
+        if batch_bytes > self._state_bytes:
+            self._state_bytes = model.state_bytes  # which may have grown
+        keeps_batches = batch_bytes <= self._state_bytes
+        self._replay_seconds += RECORD_SECONDS * len(unwritten) + keeps_batches * self.learning.seconds
+        self.learning.seconds = 0.0
+        if store.durable and self._is_checkpoint_due(BULK_BYTES if position else JOURNAL_BYTES):
+            return await self.checkpoint()
+        summary = self._recent_summary()
         if store.durable:
-            batch_bytes = 0
-            for one in learned:
-                batch_bytes += one.batch.nbytes
-            if batch_bytes > self._state_bytes:
-                self._state_bytes = model.state_bytes  # which may have grown
-            keeps_batches = batch_bytes <= self._state_bytes
-            self._lags = True
-            self._replay_seconds += RECORD_SECONDS * len(learned) + keeps_batches * self.learning.seconds
-            self.learning.seconds = 0.0
-            if self._is_checkpoint_due():
-                return await self.checkpoint()
-            record = records.batches(learned) if keeps_batches else records.outcome(model, learned)
+            record = records.batches(unwritten) if keeps_batches else records.outcome(model, unwritten)
             self._journal_bytes += len(record) + ROW_BYTES
-            await store.append(self.lease, record, self._for_other_nodes(summary) if store.shared else UNCHANGED)
-            self.is_published = describer.is_cheap or not store.shared
-        self.steps, self.summary, self._lags = model.steps, summary, True
+            await store.append(self.lease, record, self._for_other_nodes(summary), position)
+        self._note_commit(summary)
 
     async def checkpoint(self, receipt: Receipt | None = None) -> None:
         store, model, describer = self._store, self.model, self._describer
@@ -101,7 +134,8 @@ class Stored:
             record = await pass_over(size, records.checkpoint, model) if store.durable else b""
             await store.checkpoint(self.lease, record, model.nbytes, summary, receipt)
         self._journal_bytes, self._replay_seconds, self.is_published = 0, 0.0, is_whole or not store.shared
-        self.steps, self.summary, self._lags = model.steps, summary, not is_whole
+        self._note_commit(summary)
+        self._lags = not is_whole
 
     async def update_summary(self, insist: bool) -> None:
         """Unless it is insisted on, one that takes long is made only now and then."""
@@ -114,12 +148,23 @@ class Stored:
             await self._store.publish(self.lease, self.summary)
             self.is_published = True
 
-    def _for_other_nodes(self, summary: Summary) -> Summary:
-        return summary if self._describer.is_cheap else Summary(summary.progress)
+    def _recent_summary(self) -> Summary:
+        is_due = self._store.shared or perf_counter() > self._describer.glance_due
+        return self._describer.glance(self.summary) if is_due else self.summary
 
-    def _is_checkpoint_due(self) -> bool:
+    def _for_other_nodes(self, summary: Summary) -> Summary:
+        if not self._store.shared:
+            return UNCHANGED
+        self.is_published = self._describer.is_cheap
+        return summary if self.is_published else Summary(summary.progress)
+
+    def _note_commit(self, summary: Summary) -> None:
+        self._node.transitions += self.model.steps - self.steps
+        self.steps, self.summary, self._lags = self.model.steps, summary, True
+
+    def _is_checkpoint_due(self, least_bytes: int) -> bool:
         size = self._state_bytes + self.model.streams.nbytes
         return (
-            self._journal_bytes > max(JOURNAL_BYTES, JOURNAL_CHECKPOINTS * size)
+            self._journal_bytes > max(least_bytes, JOURNAL_CHECKPOINTS * size)
             or self._replay_seconds > JOURNAL_SECONDS + JOURNAL_WRITES * WRITE_SECONDS * size
         )

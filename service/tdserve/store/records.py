@@ -14,6 +14,7 @@ from tdserve.learning.model.model import AnyModel
 from tdserve_client.batch import NO_ROWS, OUTCOME_FIELDS, Batch, Rows
 
 Raw = memoryview
+SHARING_ENTRIES = 2**13  # from so many in a batch's dense rows, it pays to look for those that it has twice
 
 
 class LearnedBatch(Struct, gc=False):
@@ -42,10 +43,15 @@ class StoredBatch(Struct, array_like=True, gc=False):
     tables: dict[str, Raw] | None
     blank: Raw | None
     times: Raw | None
+    own_next: Raw | None = None  # marks the next rows that are stored; each of the others is the row that follows
 
     def to_batch(self, predictions: int) -> Batch:
         outcomes = np.frombuffer(self.outcomes).reshape(-1, len(OUTCOME_FIELDS))
         batch = Batch(_rows(self.phi), _rows(self.phi_next) if self.phi_next else NO_ROWS, outcomes, borrowed=True)
+        if self.own_next is not None:
+            following = np.roll(batch.phi.values.reshape(len(outcomes), -1), -1, 0)
+            following[np.frombuffer(self.own_next, bool)] = batch.phi_next.values.reshape(-1, following.shape[1])
+            batch.phi_next = Rows(following.ravel())
         batch.observed = self.phi_next is None
         if self.tables:
             batch.tables = {name: np.frombuffer(raw).reshape(-1, predictions) for name, raw in self.tables.items()}
@@ -112,7 +118,7 @@ def replay(records: Sequence[bytearray]) -> AnyModel:
 
 
 def _stored(stream: str, digests: list[int], batch: Batch) -> StoredBatch:
-    return StoredBatch(
+    stored = StoredBatch(
         stream,
         digests,
         _raw_rows(batch.phi),
@@ -122,6 +128,12 @@ def _stored(stream: str, digests: list[int], batch: Batch) -> StoredBatch:
         None if batch.blank is None else _raw(batch.blank),
         None if batch.times is None else _raw(batch.times),
     )
+    if len(batch.phi_next.values) >= SHARING_ENTRIES and not batch.phi.is_sparse:
+        rows, following = (part.values.view(np.uint64).reshape(len(batch), -1) for part in (batch.phi, batch.phi_next))
+        own = np.append((following[:-1] != rows[1:]).any(1), True)
+        if 2 * np.count_nonzero(own) < len(own):
+            stored.phi_next, stored.own_next = [_raw(following[own])], _raw(own)
+    return stored
 
 
 def _raw(array: NDArray[Any]) -> Raw:

@@ -13,7 +13,7 @@ from tdserve.store.database import FORMAT, SCHEMA, Cursor, Database, UnusableSto
 
 APPLICATION_ID = int.from_bytes(b"tdsv")
 OLDEST = (3, 24)  # the first SQLite with ON CONFLICT
-PAGE_BYTES = 2048  # a commit writes whole pages, and most commits are small
+PAGE_BYTES = 4096  # a short commit writes whole pages, and a long one takes system calls for each
 LOG_BYTES = 4 * 2**20  # at which SQLite folds the write-ahead log into the file
 _TYPES = {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "name": "TEXT", "blob": "BLOB", "key": "INTEGER"}
 

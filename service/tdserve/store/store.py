@@ -13,7 +13,7 @@ from tdserve.store import receipts, tables
 from tdserve.store.database import Database, StoreError, UnusableStoreError
 from tdserve.store.receipts import Receipt
 from tdserve.store.sqlite import Sqlite
-from tdserve.store.tables import UNCHANGED, Lease, StaleError, Summary, Write
+from tdserve.store.tables import DONE, WITHIN_COMMIT, WITHIN_RECORD, Lease, StaleError, Summary, Write
 
 T = TypeVar("T")
 log = logging.getLogger("tdserve")
@@ -63,19 +63,21 @@ class Store:
 
     async def read(self, lease: Lease) -> list[bytearray]:
         """The session's whole records, the checkpoint first. The lease moves to where the next one goes."""
-        records, record, position, is_damaged = [], bytearray(), 0, False
+        records, record, whole, position, is_damaged = [], bytearray(), 0, 0, False
         while not is_damaged and (pieces := await self._call(lease.memory, tables.read_pieces, lease, position)):
             is_damaged = None in pieces
             for more, data in filter(None, pieces):
                 record += data
                 position += 1
-                if not more:
+                if more != WITHIN_RECORD:
                     records.append(record)
-                    record, lease.position = bytearray(), position
+                    record = bytearray()
+                if more == DONE:
+                    whole, lease.position = len(records), position
         await self.verify(lease)  # another node's checkpoint may have replaced the pieces meanwhile
-        if is_damaged or not records:
+        if is_damaged or not whole:
             raise StoreError("the stored session is damaged; delete it, or import a snapshot over it")
-        return records
+        return records[:whole]
 
     async def verify(self, lease: Lease) -> None:
         if self.shared:
@@ -106,16 +108,26 @@ class Store:
     async def census(self) -> dict[str, Lease]:
         return await self._call(QUICK_BYTES + 1, tables.census)
 
-    async def append(self, lease: Lease, record: bytes, summary: Summary = UNCHANGED) -> None:
+    async def append(self, lease: Lease, record: bytes, summary: Summary, position: int | None = None) -> None:
+        """With the `position` that `write_ahead` gave, those records count too. Without, they are discarded."""
         assert lease.generation is not None
         if not (lease.tidy and self._is_quick(len(record))):
-            return await self._write(lease, lease.generation, lease.position, record, Write(lease, [], 0, summary))
+            await self._write(
+                lease, lease.generation, position or lease.position, record, DONE, Write(lease, [], 0, summary)
+            )
+            return
         try:  # the usual case on a file: one statement, with no lease to check and no company to wait for
             self._unsynced = True
-            self._database.execute(*tables.put_piece(lease, lease.generation, lease.position, 0, record))
+            self._database.execute(*tables.put_piece(lease, lease.generation, lease.position, DONE, record))
         except self._errors as error:
             raise self._failure(error) from None
         lease.position += 1
+
+    async def write_ahead(self, lease: Lease, record: bytes, position: int | None) -> int:
+        """Write a record that does not count yet, after any others such. Give the position for the next."""
+        assert lease.generation is not None
+        last = Write(lease, [], QUICK_BYTES)  # which keeps it off the event loop
+        return await self._write(lease, lease.generation, position or lease.position, record, WITHIN_COMMIT, last)
 
     async def checkpoint(
         self, lease: Lease, record: bytes, memory: int, summary: Summary, receipt: Receipt | None
@@ -127,7 +139,7 @@ class Store:
             tables.switch_to(lease, generation, memory, summary),
             tables.clear_from(lease, generation - 1, kept),
         ]
-        await self._write(lease, generation, 0, record, Write(lease, switch, lease.memory, receipt=receipt))
+        await self._write(lease, generation, 0, record, DONE, Write(lease, switch, lease.memory, receipt=receipt))
         lease.generation, lease.memory = generation, memory
 
     async def publish(self, lease: Lease, summary: Summary) -> None:
@@ -152,26 +164,27 @@ class Store:
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._database.close))
 
-    async def _write(self, lease: Lease, generation: int, position: int, record: bytes, last: Write) -> None:
-        """Write a record piece by piece, the last piece together with `last`."""
-        first = [] if lease.tidy else self._clear_unfinished(lease)
-        rest: bytes | memoryview = record
+    async def _write(self, lease: Lease, generation: int, position: int, record: bytes, more: int, last: Write) -> int:
+        """Write a record piece by piece, the last piece together with `last`. Give the position after it."""
+        is_continued = generation == lease.generation and position > lease.position
+        first = [] if lease.tidy or is_continued else self._clear_unfinished(lease)
+        rest = memoryview(record)
         lease.tidy = False
         try:
             while len(rest) > PIECE_BYTES:
-                piece, rest = memoryview(rest)[:PIECE_BYTES], memoryview(rest)[PIECE_BYTES:]
-                await self._commit(
-                    Write(lease, [*first, tables.put_piece(lease, generation, position, 1, piece)], PIECE_BYTES)
-                )
-                first, position = [], position + 1
+                piece = tables.put_piece(lease, generation, position, WITHIN_RECORD, rest[:PIECE_BYTES])
+                await self._commit(Write(lease, [*first, piece], PIECE_BYTES))
+                first, position, rest = [], position + 1, rest[PIECE_BYTES:]
         except StoreError:
             with suppress(StoreError, StaleError):  # give a full disk its room back
                 await self._commit(Write(lease, self._clear_unfinished(lease), len(record)))
             raise
-        last.statements[:0] = *first, tables.put_piece(lease, generation, position, 0, rest)
+        last.statements[:0] = *first, tables.put_piece(lease, generation, position, more, rest)
         last.size += len(rest)
         await self._commit(last)
-        lease.position, lease.tidy = position + 1, True
+        if more == DONE:
+            lease.position, lease.tidy = position + 1, True
+        return position + 1
 
     @staticmethod
     def _clear_unfinished(lease: Lease) -> list[tables.Statement]:

@@ -15,6 +15,8 @@ from tdserve.store.database import Database, checksum
 from tdserve.store.receipts import Receipt
 
 POSITIONS = 2**31  # keys to a generation
+# A piece's `more`: nothing that it needs follows; its record goes on; or it ends one that counts only with the next.
+DONE, WITHIN_RECORD, WITHIN_COMMIT = range(3)
 READ_PIECES, READ_BYTES = 4096, 2**22  # at most, in one call, so that other sessions' commits fit between
 Statement = tuple[str, Sequence[Any]]
 
@@ -66,9 +68,15 @@ _PUT_PIECE = """INSERT INTO tdserve_pieces VALUES (?, ?, ?, ?, ?) ON CONFLICT (k
 
 
 def put_piece(lease: Lease, generation: int, position: int, more: int, data: bytes | memoryview) -> Statement:
-    """sqlite3 binds a bytearray sooner than bytes, for which it first looks for an adapter."""
+    """sqlite3 binds a bytearray without looking for an adapter, which is worth a copy of short data."""
     key = lease.key(generation, position)
-    return _PUT_PIECE, (key, generation, more, checksum(key, generation, more, data), bytearray(data))
+    return _PUT_PIECE, (
+        key,
+        generation,
+        more,
+        checksum(key, generation, more, data),
+        bytearray(data) if len(data) < 2**14 else data,
+    )
 
 
 def clear_from(lease: Lease, generation: int, position: int = 0) -> Statement:
@@ -143,8 +151,8 @@ def verify(database: Database, lease: Lease) -> None:
         raise StaleError
 
 
-def read_pieces(database: Database, lease: Lease, position: int) -> list[tuple[bool, bytes] | None]:
-    """The next few pieces: whether each one's record goes on, and its data. None stands for a damaged one."""
+def read_pieces(database: Database, lease: Lease, position: int) -> list[tuple[int, bytes] | None]:
+    """The next few pieces: each one's `more` and data. None stands for a damaged one."""
     assert lease.generation is not None
     start, end = lease.key(lease.generation, position), lease.key(lease.generation) + POSITIONS
     where = "FROM tdserve_pieces WHERE key >= ? AND key < ? AND generation = ? ORDER BY key"
