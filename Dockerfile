@@ -16,7 +16,7 @@ ENV PATH=/opt/tdserve/bin:$PATH \
     TDSERVE_PORT=8000
 
 # The cache is keyed by processor. On another kind, the server compiles again when it starts.
-RUN python -c "import tdserve.api.server, tdserve.learning.jit as j; j.compile_all()"
+RUN python -c "import tdserve.api.server, tdserve.learning.kernels.jit as j; j.compile_all()"
 
 EXPOSE 8000
 HEALTHCHECK --interval=5s --timeout=5s --start-period=3m \
