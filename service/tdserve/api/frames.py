@@ -168,6 +168,8 @@ class _Nowhere:
 
 def frames(kind: WSMsgType, payloads: Sequence[bytes]) -> bytes:
     """One frame for each payload, ready for one write. picows would make a system call for each."""
+    if len(payloads) == 1:
+        return _header(kind, len(payloads[0])) + payloads[0]
     parts = [b""] * (2 * len(payloads))
     parts[1::2] = payloads
     try:
