@@ -253,7 +253,9 @@ class ValueModel(Model[ValueSettings]):
     def predict(self, rows: Rows, name: str, fresh: bool, stderr: bool) -> tuple[Floats, Floats | None]:
         settings, encoder = self.settings, self.settings.encoder
         for method in (group.method for group in settings.groups if stderr and not group.method.has_stderr):
-            detail = f"{method.name} has no standard errors; the default algorithm has, up to 1,024 features"
+            detail = (
+                f"{method.name} has no standard errors; blended-lstd has, which is the default up to 1,024 features"
+            )
             raise InvalidInput("no_stderr", detail, "stderr")
         check_rows(rows, settings.spec, name)
         count = rows.length(settings.spec.width)

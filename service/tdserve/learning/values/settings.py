@@ -1,6 +1,7 @@
 """The settings of a session of value functions, resolved into groups of predictions."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -228,11 +229,13 @@ class ValueSettings(ResolvedSettings):
     def _input_spec(self) -> InputSpec:
         gammas = tuple(group.variant.settings.gamma or 0.0 for group, _ in self.places)
         gamma = gammas[0] if len(set(gammas)) == 1 else gammas
-        base, listed = self._given.index_base, self.predictions and len(self.predictions)
+        listed = tuple(self.predictions) if self.predictions else None
+        spec = InputSpec(
+            self.features, gamma, self._given.index_base, predictions=len(listed or ()) or None, prediction_names=listed
+        )
         if self.encoder:
-            return InputSpec(self.encoder.inputs, gamma, base, "obs", not self.encoder.exact, None, listed or None)
-        names = tuple(self._feature_names) if self._feature_names else None
-        return InputSpec(self.features, gamma, base, "phi", False, names, listed or None)
+            return replace(spec, width=self.encoder.inputs, row_field="obs", longer_rows=not self.encoder.exact)
+        return replace(spec, names=tuple(self._feature_names) if self._feature_names else None)
 
     def _check_features(self, limit: int) -> None:
         if self.features > limit:
