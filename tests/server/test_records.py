@@ -67,7 +67,7 @@ def test_batches_that_are_written_while_they_are_learned_count_only_once_committ
                 with pytest.raises(InvalidInput) if batch is bad else nullcontext():
                     await session.stored.learn(batch, "one", [], False)
             assert (await reloaded()).steps == steps
-            await session.stored.commit()
+            await session.stored.commit(lambda: None)
             assert records.checkpoint(await reloaded()) == records.checkpoint(session.stored.model)
         await directory.store.close()
 

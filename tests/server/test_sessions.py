@@ -39,7 +39,7 @@ def test_creating_replies_with_the_session_and_what_auto_resolved_to(server):
         0,
         "new",
     ]
-    assert described["config"].items() >= {"algorithm": "lstd", "features": 4, "gamma": 0.5}.items()
+    assert described["config"].items() >= {"algorithm": "blended-lstd", "features": 4, "gamma": 0.5}.items()
 
 
 def test_the_first_settings_join_and_keep_the_learning_and_a_patch(server):

@@ -27,6 +27,7 @@ from tdserve.wire.encoding import ENCODERS
 from tdserve_client.errors import InvalidInput, NotFound, TdserveError, Unavailable
 
 DASHBOARD = Path(__file__).parent / "dashboard"
+REVALIDATE = {"cache-control": "no-cache"}  # so that after an upgrade a browser mixes no old files with new
 SESSIONS = "/v1/sessions/"
 
 
@@ -73,6 +74,13 @@ async def _send_refusal(scope: Scope, send: Send, refusal: TdserveError) -> None
     await bodies.respond(send, refusal.status, refusal, prefix="websocket." if scope["type"] == "websocket" else "")
 
 
+class _Files(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers.update(REVALIDATE)
+        return response
+
+
 def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAPI:
     app = FastAPI(title="tdserve", docs_url=None, redoc_url=None)
     app.state.directory, app.state.options = directory, options
@@ -85,8 +93,8 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
         app.add_exception_handler(kind, handle)
     for module in (routes, reading, snapshots):
         app.include_router(module.router)
-    app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
-    app.mount("/static", StaticFiles(directory=DASHBOARD))
+    app.mount("/static/swagger", _Files(packages=[("fastapi_swagger", "resources")]))
+    app.mount("/static", _Files(directory=DASHBOARD))
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -113,7 +121,7 @@ def _fastapi(directory: Directory, options: Options, metrics: Metrics) -> FastAP
     @app.get("/", include_in_schema=False)
     async def dashboard() -> Response:
         policy = "default-src 'self'; frame-ancestors 'none'"
-        return FileResponse(DASHBOARD / "index.html", headers={"content-security-policy": policy})
+        return FileResponse(DASHBOARD / "index.html", headers={"content-security-policy": policy, **REVALIDATE})
 
     return app
 

@@ -18,7 +18,7 @@ from tdserve.wire.schema import Message, Query, Transition
 from tdserve_client.results import Reply
 
 _REFERENCE = "#/components/schemas/{name}"
-DESCRIPTION = """Named linear temporal-difference learners. Create a session, send it what happens, read its predictions.
+DESCRIPTION = """Named linear temporal-difference learners. Create a session, send it data, read its predictions.
 
 `/v1/sessions/{name}/stream` is a WebSocket that takes the same messages as `transitions`: JSON in text frames,
 MessagePack in binary ones. Each gets one reply, in order, and a client may send ahead."""

@@ -31,12 +31,8 @@ class Holder:
         self.id: int | None = None  # of the stored session that last had this name
         self.watchers: set[Callable[[], None]] = set()  # called when it is deleted
         self._node, self._store, self._limits, self._held = node, node.store, node.limits, held
-        self._turn = asyncio.Lock()
-        self._queued = 0  # that have the turn, or wait for it
-
-    @property
-    def is_busy(self) -> bool:
-        return self._queued > 0
+        self.is_busy = False  # whether something has the turn
+        self._waiting: list[asyncio.Future[None]] = []  # for it, in order. An asyncio.Lock costs short messages more
 
     async def recheck(self) -> None:
         """Let go of a session that another node has taken or deleted, without taking it back."""
@@ -51,25 +47,41 @@ class Holder:
 
     async def _take_turn(self, action: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """Raises only TdserveError, which an action may raise only while memory and store agree."""
-        self._queued += 1
+        if self.is_busy:
+            await self._wait_for_turn()
+        self.is_busy = True
         try:
-            async with self._turn:
-                for attempt in range(ATTEMPTS):
-                    try:
-                        return await action(*arguments)
-                    except TdserveError:
-                        raise
-                    except BaseException as failure:
-                        self._drop()
-                        if not isinstance(failure, StaleError):
-                            raise as_refusal(failure) from None
-                    finally:
-                        if self.stored:
-                            self._limits.settle(self.name, self.stored.model.nbytes)
-                    await asyncio.sleep(random.uniform(0, 0.005 * attempt**2))
+            for attempt in range(ATTEMPTS):
+                try:
+                    return await action(*arguments)
+                except TdserveError:
+                    raise
+                except BaseException as failure:
+                    self._drop()
+                    if not isinstance(failure, StaleError):
+                        raise as_refusal(failure) from None
+                await asyncio.sleep(random.uniform(0, 0.005 * attempt**2))
         finally:
-            self._queued -= 1
+            if self.stored:
+                self._limits.settle(self.name, self.stored.model.nbytes)
+            self._pass_turn()
         raise Unavailable("unavailable", "another node keeps taking this session; send the request again")
+
+    async def _wait_for_turn(self) -> None:
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # it had been given the turn
+                self._pass_turn()
+            raise
+
+    def _pass_turn(self) -> None:
+        while self._waiting:
+            if not (turn := self._waiting.pop(0)).cancelled():
+                return turn.set_result(None)
+        self.is_busy = False
 
     async def _lease(self) -> Lease | None:
         """Hold the session, if it exists, without loading it."""

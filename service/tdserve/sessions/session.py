@@ -28,6 +28,7 @@ from tdserve.store.tables import Lease, Summary
 from tdserve_client.errors import Conflict, NotFound, TdserveError
 
 log = logging.getLogger("tdserve")
+Deliver = Callable[[Sequence[Answer]], None]
 _Action = Callable[[Lease | None], Awaitable[bool]]  # carries a call out, and says whether that changed the session
 
 
@@ -40,16 +41,26 @@ class Session(Holder):
     # Learning.
 
     async def learn(
-        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None, is_wanted: IsWaiting | None = None
+        self,
+        bodies: Sequence[Body],
+        decode: Decoder,
+        meant_for: int | None,
+        is_wanted: IsWaiting | None = None,
+        deliver: Deliver | None = None,
     ) -> Sequence[Answer]:
         """Answer the first messages, once what they taught is stored; or none, if they are no longer wanted.
 
-        `meant_for` is a session's id, if any other will not do.
+        `meant_for` is a session's id, if any other will not do. `deliver` gets the answers once, before any upkeep.
         """
+        answers: list[Answer] = []
         try:
-            return await self._take_turn(self._learn, bodies, decode, meant_for, is_wanted)
+            await self._take_turn(self._learn, bodies, decode, meant_for, is_wanted, deliver, answers)
         except TdserveError as refusal:
-            return [refusal] * len(bodies)
+            if not answers:  # else only the upkeep failed
+                answers += [refusal] * len(bodies)
+                if deliver:
+                    deliver(answers)
+        return answers
 
     def learn_in_company(
         self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None = None, is_waiting: IsWaiting | None = None
@@ -69,17 +80,28 @@ class Session(Holder):
         self._inbox = None
 
     async def _learn(
-        self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None, is_wanted: IsWaiting | None
-    ) -> list[Answer]:
+        self,
+        bodies: Sequence[Body],
+        decode: Decoder,
+        meant_for: int | None,
+        is_wanted: IsWaiting | None,
+        deliver: Deliver | None,
+        answers: list[Answer],
+    ) -> None:
+        def on_stored() -> None:
+            answers.extend(group.answers)
+            if deliver:
+                deliver(answers)
+
+        if answers:  # they were stored, and another node took the session during the upkeep
+            return
         stored = self.stored or await self._current()
-        if meant_for not in (None, self.id):
+        if meant_for is not None and meant_for != self.id:
             raise NotFound("not_found", "the session was deleted")
-        if is_wanted and not is_wanted():
-            return []
-        group = CommitGroup(self.name, stored, self._limits)
-        await group.run(bodies, decode)
-        await stored.commit()
-        return group.answers
+        if is_wanted is None or is_wanted():
+            group = CommitGroup(self.name, stored, self._limits)
+            await group.run(bodies, decode)
+            await stored.commit(on_stored)
 
     # Reads.
 

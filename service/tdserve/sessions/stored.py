@@ -1,7 +1,7 @@
 """A model together with its place in the store: what to write after each change, and when to start afresh."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from time import perf_counter, thread_time
 
 from tdserve.learning.model.model import AnyModel, Learned
@@ -47,6 +47,7 @@ class Stored:
         self._uncommitted: list[records.LearnedBatch] = []
         self._ahead = 0  # of those, the first so many have been written ahead
         self._position: int | None = None  # where they end in the store
+        self._unwritten_bytes = 0  # of the rest
         self._state_bytes = model.state_bytes
         self._journal_bytes, self._replay_seconds = 0, 0.0
 
@@ -74,51 +75,71 @@ class Stored:
 
     async def learn(self, batch: Batch, stream: str, digests: list[int], each: bool) -> Learned:
         """What is learned is stored only by `commit`."""
-        size, one = batch.nbytes, records.LearnedBatch(stream, digests, batch)
-        learning = self.learning.run(size, self.model.learn, batch, stream, digests, each)
-        is_long = AHEAD_BYTES <= size <= self._state_bytes // 2
-        if is_long and self._store.durable and self._ahead == len(self._uncommitted):
-            learned = await self._learn_while_writing(asyncio.ensure_future(learning), one)
+        size, pace, learn = batch.nbytes, self.learning, self.model.learn
+        one = records.LearnedBatch(stream, digests, batch)
+        if (
+            AHEAD_BYTES <= size <= self._state_bytes // 2
+            and self._store.durable
+            and self._ahead == len(self._uncommitted)
+        ):
+            learning = asyncio.ensure_future(pace.run(size, learn, batch, stream, digests, each))
+            learned, size = await self._learn_while_writing(learning, one), 0
+        elif pace.is_quick(size):
+            learned = pace.time(size, learn, batch, stream, digests, each)
         else:
-            learned = await learning
+            learned = await pace.run(size, learn, batch, stream, digests, each)
         self._uncommitted.append(one)
+        self._unwritten_bytes += size
         return learned
 
     async def _learn_while_writing(self, learning: Awaitable[Learned], one: records.LearnedBatch) -> Learned:
         """A long batch takes about as long to write as to learn. If it is refused, what was written is discarded."""
         position, self._position, self._ahead = self._position, None, 0
+        self._unwritten_bytes = sum(earlier.batch.nbytes for earlier in self._uncommitted)
         await asyncio.sleep(0)  # for learning to reach its thread
         try:
             record = records.batches([one])
             position = await self._store.write_ahead(self.lease, record, position)
         finally:
             learned = await learning
-        self._position, self._ahead = position, len(self._uncommitted) + 1
+        self._position, self._ahead, self._unwritten_bytes = position, len(self._uncommitted) + 1, 0
         self._journal_bytes += len(record) + ROW_BYTES
         return learned
 
-    async def commit(self) -> None:
-        """Store what has been learned: the batches, or the state that they led to if that is shorter."""
+    async def commit(self, on_stored: Callable[[], None]) -> None:
+        """Store what has been learned: the batches, or the state that they led to if that is shorter.
+
+        `on_stored` is called as soon as that is done, since a sender may be waiting. Upkeep comes after.
+        """
         store, model = self._store, self.model
         if not self._uncommitted:
-            return await store.verify(self.lease)  # a duplicate or a refusal is only right if this copy is
-        unwritten, position, batch_bytes = self._uncommitted[self._ahead :], self._position, 0
-        self._uncommitted, self._ahead, self._position, self._lags = [], 0, None, True
-        for one in unwritten:
-            batch_bytes += one.batch.nbytes
-        if batch_bytes > self._state_bytes:
+            await store.verify(self.lease)  # a duplicate or a refusal is only right if this copy is
+            return on_stored()
+        unwritten, position = self._uncommitted[self._ahead :], self._position
+        if self._unwritten_bytes > self._state_bytes:
             self._state_bytes = model.state_bytes  # which may have grown
-        keeps_batches = batch_bytes <= self._state_bytes
-        self._replay_seconds += RECORD_SECONDS * len(unwritten) + keeps_batches * self.learning.seconds
-        self.learning.seconds = 0.0
-        if store.durable and self._is_checkpoint_due(BULK_BYTES if position else JOURNAL_BYTES):
-            return await self.checkpoint()
-        summary = self._recent_summary()
+        keeps_batches, summary = self._unwritten_bytes <= self._state_bytes, self.summary
+        if store.shared:
+            summary = self._describer.glance(summary)
         if store.durable:
             record = records.batches(unwritten) if keeps_batches else records.outcome(model, unwritten)
+            await store.append(
+                self.lease, record, self._for_other_nodes(summary) if store.shared else UNCHANGED, position
+            )
+        on_stored()
+
+        if perf_counter() > self._describer.glance_due:
+            summary = self._describer.glance(summary)
+        self._node.transitions += model.steps - self.steps
+        self.steps, self.summary, self._lags = model.steps, summary, True
+        self._uncommitted, self._unwritten_bytes, self._ahead, self._position = [], 0, 0, None
+        seconds, self.learning.seconds = self.learning.seconds, 0.0
+        if store.durable:
             self._journal_bytes += len(record) + ROW_BYTES
-            await store.append(self.lease, record, self._for_other_nodes(summary), position)
-        self._note_commit(summary)
+            self._replay_seconds += RECORD_SECONDS * len(unwritten) + keeps_batches * seconds
+            del record, unwritten
+            if self._is_checkpoint_due(BULK_BYTES if position else JOURNAL_BYTES):
+                await self.checkpoint()
 
     async def checkpoint(self, receipt: Receipt | None = None) -> None:
         store, model, describer = self._store, self.model, self._describer
@@ -134,8 +155,7 @@ class Stored:
             record = await pass_over(size, records.checkpoint, model) if store.durable else b""
             await store.checkpoint(self.lease, record, model.nbytes, summary, receipt)
         self._journal_bytes, self._replay_seconds, self.is_published = 0, 0.0, is_whole or not store.shared
-        self._note_commit(summary)
-        self._lags = not is_whole
+        self.summary, self._lags = summary, not is_whole
 
     async def update_summary(self, insist: bool) -> None:
         """Unless it is insisted on, one that takes long is made only now and then."""
@@ -148,19 +168,9 @@ class Stored:
             await self._store.publish(self.lease, self.summary)
             self.is_published = True
 
-    def _recent_summary(self) -> Summary:
-        is_due = self._store.shared or perf_counter() > self._describer.glance_due
-        return self._describer.glance(self.summary) if is_due else self.summary
-
     def _for_other_nodes(self, summary: Summary) -> Summary:
-        if not self._store.shared:
-            return UNCHANGED
         self.is_published = self._describer.is_cheap
         return summary if self.is_published else Summary(summary.progress)
-
-    def _note_commit(self, summary: Summary) -> None:
-        self._node.transitions += self.model.steps - self.steps
-        self.steps, self.summary, self._lags = self.model.steps, summary, True
 
     def _is_checkpoint_due(self, least_bytes: int) -> bool:
         size = self._state_bytes + self.model.streams.nbytes
