@@ -78,9 +78,9 @@ def close_code(frames):
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_mix_of_sizes_fragments_and_pings_comes_through(run, seed):
-    chance, budget = random.Random(seed), Budget(8 * MIB)
+    chance, budget = random.Random(seed), Budget(8 * MIB << 2 * (seed % 2))  # the larger lets it read ahead
     sizes = [0, 1, 125, 126, 3000, 65535, 65536, OWN_BYTES - 20, 300_000, MIB - 8, MIB + 1]
     messages, sent = [chance.randbytes(size) for size in chance.choices(sizes, k=25)], b""
     for message in messages:
@@ -157,7 +157,7 @@ def test_a_large_message_waits_for_memory_until_the_stalled_holder_is_dropped():
 
 def test_unread_replies_are_counted_and_their_peer_is_dropped():
     async def check():
-        budget = Budget(64 * MIB)
+        budget = Budget(8 * MIB)
         async with connected(budget) as (server, peer):
             await peer.send(frame(bytes(3 * MIB)))
             await settle()

@@ -8,6 +8,7 @@ from operator import itemgetter
 
 import msgspec
 from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from tdserve.api import bodies as http
 from tdserve.api.access import BEARER
@@ -26,8 +27,10 @@ from tdserve.wire.encoding import ENCODERS
 from tdserve.wire.forms import REPLY_VALUES
 from tdserve.wire.messages import decode_messages
 from tdserve_client.errors import TdserveError
+from tdserve_client.results import Reply
 
 NUMBER_BYTES = 24  # of a reply, in JSON
+_OK = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
 
 
 class Transitions:
@@ -51,7 +54,8 @@ class Transitions:
         if isinstance(answer, TdserveError):
             await http.respond(send, answer.status, answer, upload.binary)
         elif answer.values is None and type(answer.value) is float:
-            await http.respond(send, 200, answer, upload.binary)
+            if not _reply_in_one_write(send, answer, upload.binary):
+                await http.respond(send, 200, answer, upload.binary)
         else:
             reply = msgspec.Raw(ENCODERS[upload.binary](answer))
             del answer
@@ -106,6 +110,18 @@ class Transitions:
                 start, stop = stop, stop + len(list(same_form))
                 socket.reply(list(map(ENCODERS[binary], answers[start:stop])), binary)
         self._metrics.count(answers)
+
+
+def _reply_in_one_write(send: Send, reply: Reply, binary: bool) -> bool:
+    """ASGI takes two, and so wakes the peer twice. Middleware and closing connections are left to it."""
+    cycle = getattr(send, "__self__", None)
+    if type(cycle) is not RequestResponseCycle or cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    body = ENCODERS[binary](reply)
+    cycle.transport.write(_OK % (http.MEDIA_TYPES[binary], len(body), body))
+    cycle.response_started = cycle.response_complete = True
+    cycle.on_response()
+    return True
 
 
 def _reply_bytes(predictions: int, bodies: Sequence[Body]) -> int:

@@ -17,7 +17,7 @@ from tdserve.sessions.budget import SMALL, Budget, Claim, Stage
 
 HANDSHAKE = "tdserve.handshake"  # the ASGI extension under which a handler finds its Handshake
 OWN_BYTES = 2**16  # of unanswered messages that a socket may hold without a claim on the budget
-READ_AHEAD = 2**20  # what it claims, if that is free, once its peer sends faster: more messages then share a commit
+READ_AHEAD = 2**22  # what it claims, if memory is plentiful, once its peer sends faster, for larger commit groups
 WAITING_MESSAGES = 1024  # at which reading stops, however short they are
 PROMPT_SECONDS = 150e-6  # a peer is prompt if its last message came within this long of the reply before
 CLOSING_SECONDS = 10  # that a peer has to read the close frame and hang up
@@ -90,6 +90,8 @@ class FrameSocket(asyncio.BufferedProtocol):
     def reply(self, replies: Sequence[bytes], binary: bool) -> None:
         """Answer the oldest messages, in one write."""
         self._write(frames.frames(frames.BINARY if binary else frames.TEXT, replies))
+        if len(replies) < len(self.messages):
+            self._held -= sum([len(body) for body, _ in self.messages[: len(replies)]])
         del self.messages[: len(replies)]
         if self._claim_is_ending and not self.messages and self._reader.can_shrink:
             self._give_back()
@@ -217,11 +219,8 @@ class FrameSocket(asyncio.BufferedProtocol):
                 return
 
     def _read_ahead(self) -> None:
-        claim = self._budget.claim(Stage.MESSAGE, self._session, READ_AHEAD)
-        if claim.granted.done():
-            self._claim, self._room = claim, READ_AHEAD
-        else:
-            claim.release()
+        if self._budget.used + READ_AHEAD <= self._budget.total // 4 and not self._budget.waiting:
+            self._claim, self._room = self._budget.hold(Stage.MESSAGE, self._session, READ_AHEAD), READ_AHEAD
 
     def _make_room(self) -> None:
         """Refuse the message that is under way if it is too large, or else claim all that it needs."""

@@ -12,19 +12,28 @@ from tdserve_client.batch import InputSpec
 from tdserve_client.errors import TdserveError, from_dict
 
 LONG_LISTS = 2**17  # bytes from which a message is decoded on a thread, as lists may take a microsecond a byte
-LONG_PLAIN = 2**21  # the same for plain messages together, and for raw columns
+LONG_PLAIN = 2**21  # the same for a plain message, and for raw columns
+PIECE_BYTES = 2**20  # of messages that are read together: more would fall out of the processor's cache
 
 
 def decode_messages(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterable[Decoded]:
     """A refusal takes its message's place, so that it is answered in its turn."""
+    if len(bodies) > 1:
+        return _in_pieces(max_values, bodies, spec)
     body, binary = bodies[0]
-    if len(bodies) == 1:
-        lesson = plain.lone_lesson(body, binary, spec) if len(body) < LONG_PLAIN else None
-    else:
-        texts, binaries = zip(*bodies, strict=True)
-        may_be_plain = binaries.count(binary) == len(bodies) and sum(map(len, texts)) < LONG_PLAIN
-        lesson = plain.lesson(texts, binary, spec) if may_be_plain else None
+    lesson = plain.lone_lesson(body, binary, spec) if len(body) < LONG_PLAIN else None
     return (lesson,) if lesson else _in_any_form(max_values, bodies, spec)
+
+
+def _in_pieces(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterator[Decoded]:
+    texts, binaries = zip(*bodies, strict=True)
+    longest = max(map(len, texts))
+    most = PIECE_BYTES // (longest + 1) or 1
+    for start in range(0, len(bodies), most):
+        piece = slice(start, start + most)
+        may_be_plain = longest < LONG_PLAIN and len(set(binaries[piece])) == 1
+        lesson = plain.lesson(texts[piece], binaries[start], spec) if may_be_plain else None
+        yield from (lesson,) if lesson else _in_any_form(max_values, bodies[piece], spec)
 
 
 def _in_any_form(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterator[Decoded]:
