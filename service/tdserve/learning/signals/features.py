@@ -13,7 +13,6 @@ from tdserve.learning.signals.records import Record, Records, flushed
 
 DECAYS = np.array([0.5, 0.8, 0.95, 0.99, 0.999])
 AVERAGES = len(DECAYS)
-RESTART_AGE = 10  # rows that the past counts for, once it says little of a signal's mean
 # A stream keeps a row for each signal: the distances, what jumps would have added to them, and the averages' age.
 LEFT_OUT, AGE, KEPT = AVERAGES, 2 * AVERAGES, 2 * AVERAGES + 1
 
@@ -41,7 +40,7 @@ def names(signals: list[str]) -> list[str]:
 
 @inlined
 def _move_averages(kept: Floats, step: Record) -> None:
-    kept[AGE] = (min(kept[AGE], RESTART_AGE) if step.restarts else kept[AGE]) + 1
+    kept[AGE] = min(kept[AGE], step.oldest) + 1
     oldest = 1 - 1 / max(kept[AGE], 1.0)  # a young average is the plain mean
     for at in range(AVERAGES):
         decay, expected = min(DECAYS[at], oldest), kept[at] + step.drift
@@ -50,7 +49,7 @@ def _move_averages(kept: Floats, step: Record) -> None:
             share = decay * (1 - decay**step.span) / (step.span * (1 - decay))
             distance = decay ** (1 + step.lost) * expected + share * step.surprise
         distance -= (1 - decay) * decay * (step.excess + decay * step.earlier_excess)
-        left_out = decay * (kept[LEFT_OUT + at] + step.jump)
+        left_out = decay * (step.jump if step.forgets else kept[LEFT_OUT + at] + step.jump)
         kept[at] = flushed(distance + step.restores * left_out)
         kept[LEFT_OUT + at] = 0.0 if step.restores else flushed(left_out)
 

@@ -38,7 +38,7 @@ class Signals(StrictModel):
 
 
 def horizon_name(horizon: float) -> str:
-    return f"{horizon:.12g}"
+    return f"{horizon:.10g}"
 
 
 class SignalSettings(ResolvedSettings):

@@ -57,15 +57,20 @@ def mean_squares(products: Floats, signals: int) -> Floats:
     return np.where(squares > TINY, squares, 1.0)
 
 
+def moved_signals(products: Floats, signals: int) -> int:
+    """Ridges and thresholds grow with this count, so that a signal that is constant or missing changes nothing."""
+    return max(int(np.count_nonzero(products.diagonal()[: signals * AVERAGES : AVERAGES])), 1)
+
+
 def solve_shared(products: Floats, returns: Floats, squares: Floats, usable: Ints, signals: int, out: Floats) -> None:
-    bias = signals * AVERAGES
+    bias, moved = signals * AVERAGES, moved_signals(products, signals)
     scales = 1 / np.sqrt(squares[usable])
     matrix = products.take(usable, 0).take(usable, 1) * scales * scales[:, None]
     right = returns.reshape(-1, len(products))[:, usable] * scales
     diagonal = matrix.diagonal().copy()
     weights = out.reshape(len(right), SHARED_FITS, -1)
     for fit, (signal_ridge, slot_ridge) in enumerate(SHARED_RIDGES):
-        ridges = np.where(usable > bias + 2 * WAVES, slot_ridge, 1 + signal_ridge * signals * (usable < bias))
+        ridges = np.where(usable > bias + 2 * WAVES, slot_ridge, 1 + signal_ridge * moved * (usable < bias))
         np.fill_diagonal(matrix, diagonal + ridges)
         weights[:, fit, usable] = np.linalg.solve(matrix, right.T).T * scales
 
@@ -98,9 +103,9 @@ def _explain(residual: Floats, row: Floats, feature: int, pivot: float) -> float
 
 
 @inlined
-def _best_input(residual: Floats, left: Floats, inputs: int, gamma: float, loss: float) -> int:
-    """The feature that would cut the squared error most, or -1 if the best of so many might by chance."""
-    best, best_gain = -1, (math.log(inputs) + 1) * loss
+def _best_input(residual: Floats, left: Floats, inputs: int, gamma: float, least_gain: float) -> int:
+    """The feature that would cut the squared error most, or -1 if none would by enough."""
+    best, best_gain = -1, least_gain
     for average in range(AVERAGES):
         overlap = (1 + gamma * DECAYS[average]) / (1 - gamma * DECAYS[average])  # rows that count as one
         for at in range(average, inputs, AVERAGES):
@@ -132,7 +137,7 @@ def _solve_small(
     targets: Ints,
     bias: int,
     gammas: Floats,
-    losses: Floats,
+    least_gains: Floats,
     factor: Floats,
     vectors: Floats,
     short_vectors: Floats,
@@ -157,7 +162,7 @@ def _solve_small(
                 left[at] = left_by_own[at]
             count = fixed
             while count < fixed + MOST_PICKED:
-                best = _best_input(residual, left, bias, gammas[horizon], losses[target, horizon])
+                best = _best_input(residual, left, bias, gammas[horizon], least_gains[target, horizon])
                 if best < 0:
                     break
                 order[count] = best
@@ -187,4 +192,7 @@ def solve_small(
     common = usable[(usable >= bias) & (usable <= bias + 2 * WAVES)]
     width = int(common[-1]) + 1
     scratch = np.empty((MOST_CHOSEN, width)), np.empty((3, width)), np.empty((2, MOST_CHOSEN))
-    _solve_small(products, returns, squares, common, targets, bias, gammas, losses, *scratch, chosen, weights)
+    by_chance = (
+        math.log(moved_signals(products, signals) * AVERAGES) + 1
+    ) * losses  # the best of so many may gain this
+    _solve_small(products, returns, squares, common, targets, bias, gammas, by_chance, *scratch, chosen, weights)

@@ -10,7 +10,7 @@ from tdserve.learning.algorithms.one_thread import one_thread
 from tdserve.learning.kernels.jit import INDICES, INT, MATRIX, STRIDED_MATRIX, VECTOR, Floats, Ints, inlined, kernel
 from tdserve.learning.signals import blend, clock, features, solves, sums, tracking
 from tdserve.learning.signals.records import Record, Records, array_of
-from tdserve.learning.signals.screening.records import CODE, DOUBTED, JUMP, MISSING, SIGNAL, STEP
+from tdserve.learning.signals.screening.records import CODE, DOUBTED, JUMP, MISSING, OPEN, SIGNAL, STEP
 from tdserve.learning.signals.screening.verdicts import screen
 from tdserve.learning.signals.state import Layout, Session
 from tdserve_client.batch import LARGEST, TERMINATED, TRUNCATED
@@ -36,7 +36,7 @@ def is_sound(readings: Floats, outcomes: Floats) -> bool:
 @inlined
 def _screen_row(tally: Record, signals: Records, reading: Floats, lost: float, steps: Records, statuses: Codes) -> bool:
     """Gives whether the row is fit to learn from."""
-    fit = True
+    stale = opened = False
     for at in range(len(signals)):
         signal, step = signals[at], steps[at]
         tally.set_aside -= signal.glitches + signal.doubts
@@ -44,8 +44,9 @@ def _screen_row(tally: Record, signals: Records, reading: Floats, lost: float, s
         tally.set_aside += signal.glitches + signal.doubts + (step.status == CODE)
         tally.jumps += step.status == JUMP
         statuses[at] = step.status
-        fit &= not step.stale
-    return fit
+        stale |= step.stale > 0
+        opened |= signal.opening >= OPEN
+    return opened and not stale
 
 
 @inlined
@@ -74,7 +75,7 @@ def advance(
     targets: Ints, gammas: Floats, horizons: Floats, steps: Records, candidates: Floats, slots: Ints,
     readings: Floats, times: Floats, outcomes: Floats, out: Floats, statuses: Codes, links: Ints, row: int,
 ) -> tuple[int, int]:  # fmt: skip
-    """Take readings from `row` on, until the waiting rows are due or a time needs the calendar. Gives the next, and why.
+    """Take readings from `row` on, until the waiting rows are due or a time needs the calendar. Says where and why.
 
     The arguments are the session's, the stream's, the layout's, scratch, the readings', and what each reading gives.
     `out` has a row for each reading, or one that the last is left in. `times` may be empty.
@@ -144,7 +145,7 @@ def learn_waiting(session: Session, layout: Layout) -> None:
 
 def rows_to_next_solve(rows: int, layout: Layout) -> int:
     """A solve costs more with more signals, and so little can be learned of them from a few rows."""
-    early = min(max(rows // EARLY_SHARE, 1 + layout.signals // EARLY_SHARE), layout.capacity)
+    early = min(max(rows // EARLY_SHARE, 1, layout.signals // 32 * 4), layout.capacity)
     return min(max(early, rows // LATE_SHARE), LONGEST_WAIT)
 
 

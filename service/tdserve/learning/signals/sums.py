@@ -7,7 +7,6 @@ offset p stands for the rest of it. With the TD error delta and the trace z of t
 phi p + z delta. Rows wait until there are enough for one matrix product.
 """
 
-
 from tdserve.learning.kernels.jit import Floats, inlined
 from tdserve.learning.signals.records import flushed
 

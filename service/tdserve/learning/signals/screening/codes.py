@@ -13,22 +13,20 @@ _OTHERS = (-200, -127, -999.25, -32768, -32767, 32767, 65535, -2147483648, 21474
 CODES = np.array([*_NINES, *(-code for code in _NINES), *_OTHERS], dtype=np.float64)
 SMALLEST = 98.0  # no code is smaller in size
 PRECISION = 1e-7  # a code may have passed through single precision
-# A code is a reading if the signal comes to it within this many usual changes: inside its range, and outside it, as
-# when a level creeps up to 99.
-REACH, REACH_OUTSIDE = 4.0, 1.5
+REACH = 5.0  # a signal that comes to a code within this many usual changes may just be passing through it
 
 
 @inlined
 def is_code(signal: Record, x: float) -> bool:
+    """Whether x is a listed code, and no likely reading."""
     if abs(x) < SMALLEST:
         return False
     listed = False
     for code in CODES:
         listed |= abs(x - code) <= PRECISION * abs(code)
-    if not listed or not signal.readings:
+    if not listed or not signal.readings or x < 0 <= signal.low:
         return listed
-    if x < 0 <= signal.low:
-        return True
-    usual, distance = math.sqrt(signal.square), abs(x - signal.level)
-    reach = REACH if signal.low <= x <= signal.high else REACH_OUTSIDE
-    return bool(distance > reach * usual)
+    reach, distance = REACH * math.sqrt(signal.square), abs(x - signal.level)
+    if signal.low <= x <= signal.high:
+        return bool(distance > max(reach, signal.largest))
+    return bool(distance > reach or x == signal.code)

@@ -4,12 +4,13 @@ import math
 
 from tdserve.learning.kernels.jit import inlined
 from tdserve.learning.signals.records import Record, flushed
+from tdserve.learning.signals.screening.records import OPEN
 
 MEMORY, GAP_MEMORY = 500, 20  # readings
-OPENING = 4  # any of the first readings may be a glitch, so they only set the scale
 # A change is doubted beyond both this many usual changes, and this many times the largest so far.
 USUAL_CHANGES, LARGEST_CHANGES = 8.0, 2.0
 FEW_CHANGES = 12  # with this many known, the usual change may still be twice what it seems
+ALIKE = 1.01  # changes are all of one size if the largest's square is within this of their mean square
 RESTING_SHARE, RESTING_WIDTHS = 0.6, 3.0  # a signal mostly at its floor, like rain, may beat its record this far
 ONE_WAY = 0.9  # the share of travel in one direction that makes a signal a meter
 OUTAGE = 1.5  # times the usual rows from reading to reading; what happened in a longer gap is not learned
@@ -25,6 +26,12 @@ def is_meter(signal: Record) -> bool:
 
 
 @inlined
+def has_one_size(signal: Record) -> bool:
+    """Of change, as a switch or a coarse sensor has."""
+    return bool(signal.largest**2 < ALIKE * signal.square)
+
+
+@inlined
 def drift(signal: Record) -> float:
     """The next change, by regression on the last."""
     momentum = signal.rate_product / signal.rate_square if signal.rate_square else 0.0
@@ -35,6 +42,8 @@ def drift(signal: Record) -> float:
 def limit(signal: Record, x: float) -> float:
     """The largest change to x that needs no second look."""
     width, unsure = signal.high - signal.low, FEW_CHANGES / max(signal.changes, 1.0)
+    if signal.changes >= OPEN and has_one_size(signal):
+        unsure = 0.0
     largest = max(USUAL_CHANGES * math.sqrt(signal.square) * (1 + unsure), LARGEST_CHANGES * signal.largest)
     if signal.resting > RESTING_SHARE and x > signal.level:
         largest = max(largest, RESTING_WIDTHS * width * (1 + 3 * unsure**2))
@@ -53,14 +62,10 @@ def move_range(signal: Record, x: float) -> None:
 
 
 @inlined
-def open_with(signal: Record, x: float) -> None:
-    """The smallest change of the opening sets the scale."""
-    change = x - signal.last if signal.readings else 0.0
-    if change:
-        signal.square = min(signal.square, change**2) if signal.changes else change**2
-        signal.changes = 1.0
-    signal.low = signal.high = x
-    signal.opened += 1
+def worth_of_past(signal: Record) -> float:
+    """The rows that a mean is worth once it has been carried across a jump, which leaves it wrong by a usual change."""
+    rows_alike = (signal.high - signal.low) ** 2 / (18 * signal.square)  # with a range of 6 standard deviations
+    return float(rows_alike**2 / 2)
 
 
 @inlined
@@ -73,7 +78,7 @@ def accept(signal: Record, x: float, step: Record) -> None:
         step.restores, signal.offset, signal.jump = 1.0, 0.0, 0.0
     widen(signal, x)
 
-    change, share = x - signal.last, 1 / max(signal.readings - OPENING + 1, 1.0)
+    change, share = x - signal.last, 1 / max(signal.readings - OPEN, 1.0)
     rate = change / signal.gap
     signal.rate_square = flushed(signal.rate_square + share * (rate**2 - signal.rate_square))
     signal.rate_product = flushed(signal.rate_product + share * (rate * signal.rate - signal.rate_product))

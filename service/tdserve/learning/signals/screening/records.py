@@ -6,9 +6,13 @@ from tdserve.learning.signals.records import record
 # the start of the new level if it is JUMP, and real if it is USED.
 USED, MISSING, CODE, DOUBTED, JUMP, AFTER_GLITCH = range(6)
 
+OPEN = 3  # one glitch makes two changes, so the smallest of three is real
+
 SIGNAL = record(
     "readings",  # taken in, up to a memory's worth
-    "opened",  # how many of them have only set the scale
+    "opening",  # changes that have only set the scale; OPEN once there is one
+    "still",  # equal readings since the last of those, and before it
+    "still_before",
     "level",  # the last reading, moved on by its momentum while readings are missing
     "last",  # the last reading taken in
     "gap",  # rows since then
@@ -26,6 +30,7 @@ SIGNAL = record(
     "rate",  # the last change for each row
     "rate_square",  # the mean of its square, and of its product with the one before
     "rate_product",
+    "code",  # the last one that it sent
     "doubts",  # readings in doubt
     "suspect",  # the last of them
     "excess",  # of that over the level, and of the one before it
@@ -36,6 +41,7 @@ SIGNAL = record(
     "size",  # of the last one
     "jump",  # the same with its sign, until another undoes it
     "stay",  # changes since
+    "away",  # rows since
     "offset",  # the sum of the jumps that are left out of the averages
     "origin",  # the level before them
 )
@@ -52,6 +58,7 @@ STEP = record(
     "earlier_excess",  # and of the one before
     "jump",  # a change that is left out of the averages
     "restores",  # whether those changes have proved real
-    "restarts",  # whether the past says little of the signal's mean from here on
+    "forgets",  # whether those before this one never will
+    "oldest",  # the most rows that the past should count for in the signal's mean
     "stale",  # whether the averages are likely to be far out of date
 )

@@ -11,8 +11,8 @@ from tdserve.learning.kernels.jit import inlined
 from tdserve.learning.signals.records import Record
 from tdserve.learning.signals.screening import habits
 from tdserve.learning.signals.screening.codes import OVERLOAD, is_code
-from tdserve.learning.signals.screening.habits import MEMORY, NEAR, OPENING, OUTAGE
-from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, MISSING, USED
+from tdserve.learning.signals.screening.habits import MEMORY, NEAR, OUTAGE
+from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, MISSING, OPEN, USED
 
 MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
 HABITUAL_JUMPS = 6  # three trips there and back
@@ -21,6 +21,10 @@ HABITUAL_SPIKES = 0.02  # the share of readings at which spikes to one side move
 YOUNG = 50  # until so many readings, a jump of up to so many times the range is only the range being found
 LONGEST_CYCLE = 200  # usual changes; a meter that falls back by more has been reset, however often that happens
 LONGEST_BRIDGE = 20  # rows of a hole that the averages are moved across: the fast ones forget, the slow ones do not
+STILL = 2  # repeats that make a reading a level of its own, and no glitch
+# A signal that sticks so many ranges out is sending a code: if it is lively, if it has also never been negative, and if
+# it often stands still.
+CODE_WIDTHS, NEGATIVE_CODE_WIDTHS, STILL_CODE_WIDTHS = 200, 10, 2000
 
 REAL, PROVED_REAL, GLITCH, NEW_LEVEL, UNSURE = range(5)  # verdicts
 
@@ -81,8 +85,8 @@ def _admit_doubted(signal: Record, x: float, step: Record) -> None:
 @inlined
 def _leave_out(signal: Record, jump: float, step: Record) -> None:
     """Keep a jump out of the averages, unless the signal should come back from it by real moves."""
-    if abs(signal.offset) < NEAR * abs(jump):
-        signal.origin, signal.offset = signal.level, 0.0
+    if signal.opening < OPEN or abs(signal.offset) < NEAR * abs(jump):
+        signal.origin, signal.offset, step.forgets = signal.level, 0.0, 1.0
     signal.offset += jump
     if habits.is_meter(signal) or abs(signal.offset) < NEAR * abs(jump):
         signal.offset = 0.0
@@ -91,16 +95,29 @@ def _leave_out(signal: Record, jump: float, step: Record) -> None:
 
 @inlined
 def _jump(signal: Record, x: float, step: Record) -> None:
-    jump, undoes = x - signal.level, _undoes_jump(signal, x)
-    if undoes and not signal.stay and signal.moving > 0.5 and signal.last:
-        signal.jumps -= 1  # a lively signal that stood still, and not at 0, was sending a code of its own
-    elif (habits.is_meter(signal) or (undoes and signal.stay >= LIVELY_STAY)) and not _is_reset(signal, x):
+    jump, undoes, meter = x - signal.level, _undoes_jump(signal, x), habits.is_meter(signal)
+    was_stuck = undoes and not signal.stay and signal.moving > 0.5
+    if was_stuck:  # so what it did meanwhile is known, as after missing readings
+        step.surprise, step.span = jump + signal.jump, signal.away
+    elif not meter and (undoes or x != signal.suspect):
+        step.oldest = habits.worth_of_past(signal)
+    if was_stuck and signal.last:
+        signal.jumps -= 1  # it was sending a code of its own; at 0 it may have been switched off
+    elif (meter or (undoes and signal.stay >= LIVELY_STAY)) and not _is_reset(signal, x):
         signal.jumps += HABITUAL_JUMPS  # a counter that starts again each day, or a real trip
     else:
         signal.jumps += 1
-    signal.size, signal.jump, signal.stay = abs(jump), 0.0 if undoes else jump, 0.0
+    signal.size, signal.jump, signal.stay, signal.away = abs(jump), 0.0 if undoes else jump, 0.0, 0.0
     _leave_out(signal, jump, step)
     habits.move_range(signal, x)
+
+
+@inlined
+def _is_own_code(signal: Record, x: float) -> bool:
+    if not (signal.doubts and x == signal.suspect and x != 0 and signal.readings >= YOUNG):
+        return False
+    widths = STILL_CODE_WIDTHS if signal.moving <= 0.5 else NEGATIVE_CODE_WIDTHS if x < 0 <= signal.low else CODE_WIDTHS
+    return bool(abs(x - signal.level) > widths * (signal.high - signal.low) > 0)
 
 
 @inlined
@@ -121,12 +138,24 @@ def _judge(signal: Record, x: float, step: Record) -> int:
 
 @inlined
 def _open(signal: Record, x: float, step: Record) -> None:
-    """A signal that has stood still from the start opens again with its first change, for which it has no scale."""
-    if signal.opened >= OPENING:
-        signal.opened = 0.0
-    if signal.readings >= OPENING and x != signal.level:
-        _leave_out(signal, x - signal.level, step)
-    habits.open_with(signal, x)
+    """Any first change may be a glitch, so the smallest of a few sets the scale, and none is learned."""
+    change = x - signal.level if signal.readings else 0.0
+    signal.low = signal.high = x
+    if change:
+        _leave_out(signal, change, step)
+        signal.square = min(signal.square, change**2) if signal.changes else change**2
+        signal.opening += signal.still < STILL  # a level that has held is left by a glitch or a step: wait and see
+        signal.changes, signal.still, signal.still_before = 1.0, 0.0, signal.still
+        signal.largest = max(signal.largest, abs(change))
+        if signal.opening >= OPEN:
+            step.oldest = 0.0
+            signal.changes = OPEN if habits.has_one_size(signal) else 1.0
+            signal.largest = math.sqrt(signal.square)
+    elif signal.readings:
+        signal.still += 1
+    if min(signal.still, signal.still_before) >= STILL:  # a step from one level to another, as a switch makes
+        habits.widen(signal, signal.origin)
+        signal.opening, signal.largest, signal.offset, step.restores = OPEN, abs(signal.offset), 0.0, 1.0
 
 
 @inlined
@@ -135,7 +164,7 @@ def _cross_hole(signal: Record, x: float, step: Record) -> None:
         step.drift, step.surprise, signal.rate = 0.0, x - signal.level, 0.0
         step.span, step.lost = signal.gap + signal.lost, signal.lost
     else:
-        step.restarts = not habits.is_meter(signal)
+        step.oldest = math.inf if habits.is_meter(signal) else min(habits.worth_of_past(signal), LONGEST_BRIDGE)
         habits.move_range(signal, x)
 
 
@@ -153,9 +182,10 @@ def _is_likely_real(signal: Record, x: float) -> bool:
 def _take(signal: Record, x: float, step: Record) -> int:
     if not abs(x) < OVERLOAD:
         return MISSING
-    if is_code(signal, x):
+    if is_code(signal, x) or _is_own_code(signal, x):
+        signal.code = x
         return CODE
-    if signal.opened < OPENING or (not signal.changes and x != signal.level):
+    if signal.opening < OPEN:
         _open(signal, x, step)
         return USED
     if signal.lost:
@@ -170,8 +200,10 @@ def screen(signal: Record, x: float, lost: float, step: Record) -> None:
     """Fill in the step to a reading, which came after a hole of `lost` rows."""
     step.drift, step.reward, step.span = habits.drift(signal), math.nan, 1.0
     step.surprise = step.lost = step.excess = step.earlier_excess = 0.0
-    step.jump = step.restores = step.restarts = step.stale = 0.0
+    step.jump = step.restores = step.forgets = step.stale = 0.0
+    step.oldest = math.inf
     signal.gap += 1
+    signal.away += 1
     signal.lost = min(signal.lost + lost, LONGEST_BRIDGE)
     step.status = status = _take(signal, x, step)
     if MISSING <= status <= DOUBTED:
