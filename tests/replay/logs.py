@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from tdserve.replay.log import Log
-from tdserve.replay.table import Spelling
+from tdserve.replay.reading import log
+from tdserve.replay.reading.table import Spelling
 
 START = datetime(2024, 1, 11, 6)
 
@@ -19,17 +19,18 @@ def as_csv(**columns):
     return "".join(",".join(map(str, row)) + "\n" for row in [columns, *rows])
 
 
-def open_log(folder, text, target="level", time=None, inputs=(), **spelling):
+def open_log(folder, text, target="level", time=None, inputs=(), key=None, **spelling):
     path = folder / "log.csv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Log(path, target, Spelling(**spelling), time, inputs)
+    return log.open_log(path, log.Choices([target], inputs, time, key), Spelling(**spelling))
 
 
-def read(log):
+def read(opened):
     """The whole log's target, inputs and seconds."""
-    chunks = list(log.chunks())
+    chunks = list(opened.chunks())
     seconds = None if chunks[0].seconds is None else np.concatenate([chunk.seconds for chunk in chunks])
-    return np.concatenate([chunk.target for chunk in chunks]), np.vstack([chunk.inputs for chunk in chunks]), seconds
+    values = np.vstack([chunk.values for chunk in chunks])
+    return values[:, opened.targets[0]], np.delete(values, opened.targets[0], axis=1), seconds
 
 
 def outcomes(values, gamma):

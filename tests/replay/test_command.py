@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from tdserve import Learner
 from tdserve.cli import main
 from tests.replay.logs import as_csv, moments
 
@@ -20,7 +21,8 @@ def replay(tmp_path, monkeypatch, capsys):
 
     def run(*options, text=LOG):
         (tmp_path / "log.csv").write_text(text, encoding="utf-8")
-        monkeypatch.setattr(sys, "argv", ["tdserve", "replay", "log.csv", "--target=level", "--gamma=0.9", *options])
+        usual = [f"{name}={value}" for name, value in (("--target", "level"), ("--gamma", 0.9)) if name not in options]
+        monkeypatch.setattr(sys, "argv", ["tdserve", "replay", "log.csv", *usual, *options])
         with pytest.raises(SystemExit) as stopped:
             main()
         return stopped.value.code or 0, *capsys.readouterr()
@@ -69,6 +71,38 @@ def test_the_report_names_the_columns_used_and_ignored(replay, tmp_path):
     assert not (tmp_path / "out.csv").exists()
 
 
+def test_several_targets_and_gammas_each_get_what_they_would_alone(replay, tmp_path):
+    text = as_csv(time=moments(600), level=LEVELS, **{"=flow": np.roll(LEVELS, -3)})
+    options = "--target", "=flow", "--target", "level", "--gamma", "0", "--gamma", "0.9"
+    _, output, _ = replay(*options, "--out", "all.csv", "--plot", "plot.svg", text=text)
+    _, alone, _ = replay("--out", "one.csv", text=text)
+    assert output.endswith("'level', gamma 0.9\n" + alone.split("Ignored: none.\n")[1])
+    assert output.count("Verdict") == 4
+    header = (tmp_path / "all.csv").read_text().splitlines()[0]
+    assert header == "row,'=flow,level,'=flow@1,'=flow@10,level@1,level@10"
+    every, one = (np.loadtxt(tmp_path / name, delimiter=",", skiprows=1) for name in ("all.csv", "one.csv"))
+    np.testing.assert_allclose(every[:, [0, 2, 6]], one, rtol=1e-9)
+
+
+@pytest.mark.parametrize("zone", ["", "+05:30"])
+def test_a_saved_session_goes_on_from_the_last_row(replay, tmp_path, zone):
+    times, flows = [time.isoformat() + zone for time in moments(600)], np.roll(LEVELS, -3)
+    text = as_csv(time=times, flow=flows, level=LEVELS, mode=["eco"] * 600)
+    replay("--out", "out.csv", text=text)
+    replay("--save", "saved.npz", text="".join(text.splitlines(keepends=True)[:501]))
+    learner = Learner.load(tmp_path / "saved.npz")
+    assert learner.config == {"signals": ["flow", "level"], "targets": ["level"], "horizons": [10]}
+    live = learner.observe_many({"level": LEVELS[500:], "flow": flows[500:]}, time=times[500:])
+    assert live[:, 0].tolist() == np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1)[500:, 2].tolist()
+
+
+def test_the_key_of_a_pivoted_file_is_named(replay):
+    text = as_csv(time=np.repeat(moments(300), 2), room=["north", "south"] * 300, level=LEVELS)
+    output = replay(text=text)[1]
+    assert "Targets: 'north', 'south'." in output
+    assert "The file has a row for each 'room' and time" in output
+
+
 def test_a_name_stays_text(replay, tmp_path):
     name = "[red]$\\x{$ \x1b[2J温度"
     code, output, _ = replay("--target", name, "--plot", "plot.png", text=LOG.replace("level", name))
@@ -87,6 +121,8 @@ def test_a_name_stays_text(replay, tmp_path):
         (["--encoding", "klingon"], "no text encoding is named 'klingon'"),
         (["--separator", "comma"], "--separator"),
         (["--out", "log.csv"], "--out would overwrite the log"),
+        (["--save", "log.csv"], "--save would overwrite the log"),
+        ([f"--gamma=0.{digits}" for digits in range(10, 30)], "at most 16"),
         (["--out", "a.png", "--plot", "./a.png"], "--plot would overwrite --out"),
         (["--out", "absent/out.csv"], "cannot write absent/out.csv"),
         (["--out", "."], "not a regular file"),

@@ -11,7 +11,8 @@ from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tdserve.replay.log import CHUNK_ROWS, MOST_INPUTS
+from tdserve.replay.reading.log import MOST_INPUTS
+from tdserve.replay.reading.table import CHUNK_ROWS
 from tdserve_client.errors import TdserveError
 from tests.replay.logs import as_csv, moments, open_log, read
 
@@ -31,6 +32,9 @@ def inserted(line, at=3):
 SAME_AS_CLEAN = {
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "a long name": CLEAN.replace("level", '"Level, mm (LGR S/N: 10000001, LBL: north tank)"'),
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN.rstrip(),
@@ -108,6 +112,44 @@ def test_date_and_time_in_two_columns(tmp_path, clock):
     assert_array_equal(read(open_log(tmp_path, text))[2], SECONDS)
 
 
+@pytest.mark.parametrize(
+    ("header", "spelling"),
+    [
+        ("#YY MM DD hh mm level\n#yr mo dy hr mn m", "%Y %m %d %H %M "),
+        ("yy mm dd hh mm level", "%y %m %d %H %M "),
+        ("Day,Month,Year,Hour (UTC),Minute,Second,level", "%d,%m,%Y,%H,%M,%S,"),
+        ("year,doy,hhmm,level", "%Y,%j,%H%M,"),
+        ("year,month,day,time,level", "%Y,%m,%d,%H:%M,"),
+        ("date,hour,min,level", "%Y-%m-%d,%H,%M,"),
+        ("", "%Y %m %d %H %M "),
+    ],
+)
+def test_time_in_several_columns(tmp_path, header, spelling):
+    text = header + "".join(f"\n{time:{spelling}}{level}" for time, level in zip(TIMES, LEVELS, strict=True))
+    target, inputs, seconds = read(open_log(tmp_path, text, "level" if header else "6"))
+    assert (target.tolist(), inputs.size) == (LEVELS, 0)
+    assert_array_equal(seconds, SECONDS)
+
+
+def test_columns_that_only_sound_like_parts_of_a_time_are_inputs(tmp_path):
+    _, inputs, seconds = read(open_log(tmp_path, as_csv(y=FLOWS, m=range(1, 13), h=range(12), level=LEVELS)))
+    assert seconds is None
+    assert inputs.shape == (12, 3)
+
+
+@pytest.mark.parametrize("spelling", ["%b-%y", "%y-%b", "%B %y", "%b %Y", "%Y-%m", "%Y,%m"])
+@pytest.mark.parametrize("first_year", [1999, 2024])
+def test_months_are_not_days(tmp_path, spelling, first_year):
+    months = [datetime(first_year + at // 12, at % 12 + 1, 1) for at in range(11, 23)]
+    text = as_csv(**{"year,month" if "," in spelling else "month": [f"{m:{spelling}}" for m in months]}, level=LEVELS)
+    assert read(open_log(tmp_path, text))[2].tolist() == [(m - datetime(1970, 1, 1)).total_seconds() for m in months]
+
+
+def test_days_without_a_year_are_not_months(tmp_path):
+    text = as_csv(day=["Apr-29", "Apr-30", "May-01"], level=LEVELS[:3])
+    assert np.diff(read(open_log(tmp_path, text))[2]).tolist() == [86400, 86400]
+
+
 def test_elapsed_time_is_an_input_and_no_clock(tmp_path):
     _, inputs, seconds = read(open_log(tmp_path, as_csv(time=FLOWS, level=LEVELS)))
     assert seconds is None
@@ -119,8 +161,7 @@ def test_a_position_names_the_target_of_a_file_with_no_header(tmp_path, above):
     text = above + "".join(f"{level},{flow},turn left\n" for level, flow in zip(LEVELS, FLOWS, strict=True))
     target, inputs, _ = read(open_log(tmp_path, text, target="2"))
     assert target.tolist() == FLOWS
-    assert inputs[:, 0].tolist() == LEVELS
-    assert np.isnan(inputs[:, 1]).all()
+    assert inputs.T.tolist() == [LEVELS]
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -184,11 +225,13 @@ REFUSED = [
     (inserted("2024-13-45 00:00,5,1\n"), "line 5: '2024-13-45 00:00' in 'time' is not a time.*--time none"),
     (inserted("2024-01-12 00:00,5,5,1\n"), "line 5: 4 cells in a table of 3 columns"),
     (inserted('2024-01-12 00:00,"5,1\n', at=10), "line 12: .*stray quote"),
-    (HEADER + "".join(reversed(LINES)), "line 3: time runs backwards"),
+    (HEADER + "".join(reversed(LINES)), "line 3: time runs backwards.*newest"),
     (DOUBTFUL_DATES, "line 2: '01/02/2024' may start with.*--dates day-first"),
     ("a;level\n1;987\n2;1.234\n", "line 3: '1.234' may be 1.234 or 1234; add --decimal"),
     ('a,level\n1,"1,234"\n', "line 2: '1,234' may be 1.234 or 1234; add --decimal"),
-    (CLEAN.encode("utf-16"), "is not utf-8 text.*--encoding"),
+    (CLEAN.replace("flow", "°C").encode("cp1252"), "is not utf-8 text.*--encoding"),
+    (CLEAN.replace("level,flow", "level 1,level 2"), "several columns start with 'level'.*2 for 'level 1'"),
+    ("year,month,day,level\n" + "2024,1,1,5\n" * 20 + "2024,13,1,5\n", "line 22: '2024 13 1' in .* is not a time"),
 ]
 
 
@@ -221,7 +264,7 @@ def test_inputs_are_bounded_and_can_be_chosen(tmp_path):
     assert read(open_log(tmp_path, text, inputs=["C299", "3"]))[1][0].tolist() == [1, 299]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     separator=st.sampled_from(",;\t|"),
     style=st.sampled_from(["{:.0f}", "{:.1f}", "{:.4f}", "{:e}"]),

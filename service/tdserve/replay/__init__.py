@@ -1,1 +1,1 @@
-"""Learning to predict a column of a CSV log, row by row. `run.replay_log` is the way in."""
+"""Runs a session of signals over a CSV log, and scores its predictions. `run.replay_log` is the way in."""

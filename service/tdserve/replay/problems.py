@@ -1,9 +1,12 @@
 """What replay tells the user about a log: refusals, and notes on what it worked around."""
 
+from collections import Counter
+
 from tdserve_client.errors import InvalidInput, TdserveError
 
 LONGEST_QUOTE = 40
 LONGEST_LIST = 12
+MOST_LINES = 200
 
 
 def refusal(detail: str, line: int | None = None) -> TdserveError:
@@ -21,17 +24,26 @@ def listed(labels: list[str]) -> str:
 
 
 class Notes:
-    """Counts each kind of irregularity, and remembers where it first occurred."""
+    """Counts each kind of irregularity, and remembers where it occurred."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, tuple[int, int]] = {}
+        self._lines: dict[str, list[int]] = {}
+        self._counts: Counter[str] = Counter()
 
     def add(self, what: str, line: int, count: int = 1) -> None:
-        first_line, total = self._seen.get(what, (line, 0))
-        self._seen[what] = first_line, total + count
+        """Only the first line is shown."""
+        self._lines.setdefault(what, [line])
+        self._counts[what] += count
+
+    def add_each(self, what: str, lines: list[int]) -> None:
+        if lines:
+            shown = self._lines.setdefault(what, [])
+            shown += lines[: MOST_LINES - len(shown)]
+            self._counts[what] += len(lines)
 
     def sentences(self) -> list[str]:
         return [
-            f"{what}: line {line}" + (f" and {count - 1:,} more." if count > 1 else ".")
-            for what, (line, count) in self._seen.items()
+            f"{what}: " + ", ".join(f"line {line}" for line in lines) + (f" and {more:,} more." if more else ".")
+            for what, lines in self._lines.items()
+            for more in [self._counts[what] - len(lines)]
         ]

@@ -1,16 +1,27 @@
 """What replay prints."""
 
-from tdserve.replay.log import Log
 from tdserve.replay.problems import listed
+from tdserve.replay.reading.log import Log
 from tdserve.replay.scoring import Errors, Score
 
 NOTABLE = 0.03  # a smaller difference in error is called a tie
 
 
-def report_lines(log: Log, score: Score, gamma: float) -> list[str]:
-    lines = [*_what_was_read(log, score.rows), *log.notes.sentences()]
+def report_lines(log: Log, rows: int, scores: list[Score]) -> list[str]:
+    lines = [*_what_was_read(log, rows), *log.notes.sentences()]
+    for score in scores:
+        if len(scores) > 1:
+            lines += ["", f"{log.signals[log.targets[score.target]].label}, gamma {score.gamma:g}"]
+        lines += _how_it_did(score)
+    return lines
+
+
+def _how_it_did(score: Score) -> list[str]:
     if score.errors is None:
-        return [*lines, "Verdict: none, as the second half of the log has too few numbers to score."]
+        return ["Verdict: none, as the second half of the log has too few numbers to score."]
+    lines, gamma = [], score.gamma
+    if score.near_cuts:
+        lines.append("Few rows are far from a jump or hole, so each was scored on its future up to the next one.")
     if score.too_short:
         lines.append(f"The log is short for gamma {gamma:g}, which looks about {1 / (1 - gamma):,.0f} rows ahead.")
     baselines = _baselines(score.errors)
@@ -26,16 +37,23 @@ def report_lines(log: Log, score: Score, gamma: float) -> list[str]:
 
 def _what_was_read(log: Log, rows: int) -> list[str]:
     layout = log.layout
-    time = " and ".join(map(layout.label, log.clock.columns)) or "none"
-    used = {layout.target, *log.clock.columns, *log.numeric_inputs}
+    time = (" and " if len(log.clock.columns) < 3 else ", ").join(map(layout.label, log.clock.columns)) or "none"
+    used = {*log.columns, *log.clock.columns, *log.key}
     # A separator at the end of each line makes a column with no name and nothing in it.
     real = [at for at, name in enumerate(layout.names) if name or any(layout.first_row.cells[at : at + 1])]
-    inputs = listed([layout.label(at) for at in sorted(log.numeric_inputs)])
+    targets = ("Target: " if len(log.targets) == 1 else "Targets: ") + listed(
+        [log.signals[at].label for at in log.targets]
+    )
+    inputs = listed([signal.label for signal in log.signals if not signal.is_target])
     ignored = listed([layout.label(at) for at in real if at not in used])
-    return [
-        f"Rows: {rows:,}, from line {layout.first_row.line}. Target: {layout.label(layout.target)}. Time: {time}.",
+    lines = [
+        f"Rows: {rows:,}, from line {layout.first_row.line}. {targets}. Time: {time}.",
         f"Inputs: {inputs or 'none'}. Ignored: {ignored or 'none'}.",
     ]
+    if log.key:
+        key = " and ".join(map(layout.label, log.key))
+        lines.append(f"The file has a row for each {key} and time, so it was pivoted into a column for each.")
+    return lines
 
 
 def _baselines(errors: Errors) -> dict[str, float]:

@@ -5,43 +5,53 @@ from functools import partial
 
 import numpy as np
 
-from tdserve.learning.kernels.jit import Floats
-from tdserve.replay import times
-from tdserve.replay.layout import find_column
-from tdserve.replay.numbers import is_missing, read_numbers, readings
 from tdserve.replay.problems import Notes, quoted, refusal
-from tdserve.replay.table import Table
+from tdserve.replay.reading import times
+from tdserve.replay.reading.layout import find_column
+from tdserve.replay.reading.numbers import is_missing, read_numbers, readings
+from tdserve.replay.reading.table import Columns, Table
+from tdserve.replay.reading.time_parts import Parts, find_parts, seconds_of
+from tdserve_client.batch import Floats
 
 Reader = Callable[[Sequence[str]], Floats]
 NO_TIME = "none"
 
 
 class Clock:
-    """Reads times from one column, or from a column of dates and one of times of day. `columns` is empty if none."""
+    """Reads times from one column, from one of dates and one of times of day, or from parts. `columns` may be empty."""
 
     def __init__(self, table: Table, wanted: str | None) -> None:
-        self._layout = table.layout
-        self._readers = {} if wanted == NO_TIME else _find_readers(table, wanted)
-        self.columns = list(self._readers)
+        self._table, self._layout = table, table.layout
+        self._readers, self._parts = ({}, {}) if wanted == NO_TIME else _find_columns(table, wanted)
+        self.columns = [*self._readers, *self._parts.values()]
+        self.zone = 0.0  # the seconds by which the last time's wall clock is ahead of UTC
         self._latest = np.nan
         self._steps_forward = self._steps_back = self._first_step_back = 0
 
-    def read(self, columns: Sequence[Sequence[str]], lines: list[int], notes: Notes) -> Floats:
+    def read(self, columns: Columns, lines: Sequence[int]) -> Floats:
         """Seconds for each row, NaN where the time is missing."""
         seconds = np.zeros(len(lines))
         for at, reader in self._readers.items():
-            part = reader(columns[at])
-            for row in np.flatnonzero(np.isnan(part)).tolist():
-                if not is_missing(cell := columns[at][row]):
-                    problem = f"{quoted(cell)} in {self._layout.label(at)} is not a time like those above it"
-                    raise refusal(f"{problem}; correct it, or add --time {NO_TIME}", lines[row])
-            seconds += part
-        if len(missing := np.flatnonzero(np.isnan(seconds))):
-            notes.add("No time, so the one before was used", lines[missing[0]], len(missing))
-        self._check_order(seconds, lines, notes)
+            seconds += self._checked(reader(columns[at]), [at], columns, lines)
+        if self._parts:
+            parts = {part: read_numbers(columns[at], self._table.decimal_mark) for part, at in self._parts.items()}
+            seconds += self._checked(seconds_of(parts), [*self._parts.values()], columns, lines)
+        self.zone = times.zone_seconds(columns[self.columns[0]][-1])
         return seconds
 
-    def _check_order(self, seconds: Floats, lines: list[int], notes: Notes) -> None:
+    def _checked(self, seconds: Floats, sources: list[int], columns: Columns, lines: Sequence[int]) -> Floats:
+        for row in np.flatnonzero(np.isnan(seconds)).tolist():
+            cells = [columns[at][row] for at in sources]
+            if not any(map(is_missing, cells)):
+                labels = " and ".join(map(self._layout.label, sources))
+                problem = f"{quoted(' '.join(cells))} in {labels} is not a time like those above it"
+                raise refusal(f"{problem}; correct it, or add --time {NO_TIME}", lines[row])
+        return seconds
+
+    def check_order(self, seconds: Floats, lines: Sequence[int], notes: Notes) -> None:
+        """Call with the times of all rows, in the order in which they are learned."""
+        if len(missing := np.flatnonzero(np.isnan(seconds))):
+            notes.add("No time, so the one before was used", lines[missing[0]], len(missing))
         known = np.flatnonzero(~np.isnan(seconds))
         steps = np.diff(seconds[known], prepend=self._latest)
         if len(known):
@@ -55,36 +65,45 @@ class Clock:
         self._steps_forward += int(np.sum(steps > 0))
         if self._steps_back > 10 * (self._steps_forward + 1):
             raise refusal(
-                f"time runs backwards from here; sort the rows oldest first, or add --time {NO_TIME} to keep the order",
+                "time runs backwards from here, as in a log with its newest row first; sort the rows oldest first,"
+                f" or add --time {NO_TIME} to keep the order",
                 self._first_step_back,
             )
 
 
-def _find_readers(table: Table, wanted: str | None) -> dict[int, Reader]:
-    """Decided by the header and the first data row alone, so that no later row changes the features."""
+def _find_columns(table: Table, wanted: str | None) -> tuple[dict[int, Reader], Parts]:
+    """Decided by the header and the first rows alone."""
     layout = table.layout
     cells = (layout.first_row.cells + [""] * len(layout.names))[: len(layout.names)]
-    others = [at for at in range(len(cells)) if at != layout.target]
+    others = [at for at in range(len(cells)) if at not in layout.targets]
     candidates = others if wanted is None else [find_column(layout.names, wanted, "--time")]
-    readers = {}
+    readers: dict[int, Reader] = {}
     for at in candidates:
         declared = wanted is not None or times.is_time_name(layout.names[at])
-        if reader := _reader(table, cells[at], declared, leading=at == 0):
+        if times.are_months([cells[at], *(row[at] for row in layout.sample)]):
+            readers[at] = times.read_months
+        elif reader := _reader(table, cells[at], declared, leading=at == 0):
             readers[at] = reader
+    clocks = [at for at in others if times.is_clock(cells[at])]
+    parts = find_parts(layout, has_date=False)
+    if set(readers) <= set(clocks) and set(parts.values()) & set(candidates):
+        has_hour = any(part.startswith("hour") for part in parts)
+        return dict.fromkeys([] if has_hour else clocks[:1], times.read_clocks), parts
     if not readers:
         if wanted is not None:
             at = candidates[0]
             problem = f"--time: {quoted(cells[at])} in {layout.label(at)} is not a time such as 2024-01-31 18:00"
             advice = "for elapsed time, leave --time out, as each row is one step"
             raise refusal(f"{problem}; {advice}", layout.first_row.line)
-        return {}
+        return {}, {}
 
     main = min(readers, key=lambda at: (is_missing(cells[at]), times.is_clock(cells[at]), at))
     if readers[main]([cells[main]])[0] % times.DAY == 0 and ":" not in cells[main]:
-        for at in others:
-            if at != main and times.is_clock(cells[at]):
-                return {main: readers[main], at: times.read_clocks}
-    return {main: readers[main]}
+        if clocks:
+            return {main: readers[main], clocks[0]: times.read_clocks}, {}
+        if not np.any(readers[main]([row[main] for row in layout.sample] or [cells[main]]) % times.DAY > 0):
+            return {main: readers[main]}, find_parts(layout, has_date=True) if any(layout.names) else {}
+    return {main: readers[main]}, {}
 
 
 def _reader(table: Table, cell: str, declared: bool, leading: bool) -> Reader | None:

@@ -1,14 +1,15 @@
-"""Finding the table in a file: its separator, its header, its first data row and the target's column."""
+"""Finding the table in a file: its separator, its header, its first data row and the targets' columns."""
 
 import csv
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tdserve.replay.numbers import is_flag, is_missing, readings
 from tdserve.replay.problems import listed, quoted, refusal
-from tdserve.replay.times import is_time
+from tdserve.replay.reading.numbers import is_flag, is_missing, readings
+from tdserve.replay.reading.times import is_time
 
 HEAD_LINES = 200
 # Commas and spaces come last because they also occur inside numbers and dates.
@@ -25,9 +26,10 @@ class Row(NamedTuple):
 class Layout:
     separator: str
     names: list[str]  # one for each column; empty where the file gives none
-    target: int
+    targets: list[int]
     preamble: list[list[str]]  # the rows above the data
     first_row: Row
+    sample: list[list[str]]  # the first rows of data that are whole
     value_columns: list[int]  # those that mostly hold numbers or times
 
     def label(self, column: int) -> str:
@@ -38,8 +40,9 @@ def is_value(cell: str) -> bool:
     return bool(readings(cell)) or is_time(cell)
 
 
-def find_layout(head: list[str], target: str, separator: str | None) -> Layout:
+def find_layout(head: list[str], targets: Sequence[str], separator: str | None) -> Layout:
     """Lay out a file from its first lines."""
+    target = next((name for name in targets if not is_value(name)), targets[0])  # a name helps to find the header
     separator = separator or _find_separator(head, target)
     rows = _split(head, separator)
     if not rows:
@@ -56,11 +59,13 @@ def find_layout(head: list[str], target: str, separator: str | None) -> Layout:
     names = _find_names(preamble, target, filled) or [""] * width
     if len(names) == width - 1 == filled[-1] and head[rows[start].line - 1].startswith(f'"{rows[start].cells[0]}"'):
         names = ["", *names]  # R quotes its row names and gives them no heading
-    return Layout(separator, names, find_column(names, target, "--target"), preamble, rows[start], value_columns)
+    columns = list(dict.fromkeys(find_column(names, name, "--target") for name in targets))
+    sample = [row.cells for row in rows[start:] if len(row.cells) >= len(names) and _has_reading(row.cells)]
+    return Layout(separator, names, columns, preamble, rows[start], sample, value_columns)
 
 
 def find_column(names: list[str], wanted: str, option: str) -> int:
-    """The column that the user means by a name, in any letter case, or by a position from 1."""
+    """The column that the user means by a name in any letter case, a position from 1, or the start of one name."""
     matches = [at for at, name in enumerate(names) if name and name == wanted] or _matches(names, wanted)
     if len(matches) > 1:
         positions = " and ".join(str(at + 1) for at in matches[:2])
@@ -69,6 +74,16 @@ def find_column(names: list[str], wanted: str, option: str) -> int:
         return matches[0]
     if wanted.isdecimal() and len(wanted) < 10 and 1 <= int(wanted) <= len(names):
         return int(wanted) - 1
+    start = _folded(wanted)
+    starting = [
+        at for at, name in enumerate(names) if start and not is_value(start) and _folded(name).startswith(start)
+    ]
+    whole_words = [at for at in starting if not _folded(names[at])[len(start)].isalnum()]
+    if len(whole_words or starting) == 1:
+        return (whole_words or starting)[0]
+    if starting:
+        choices = listed([f"{at + 1} for {quoted(names[at])}" for at in starting])
+        raise refusal(f"several columns start with {quoted(wanted)}; give {option} more of a name, or {choices}")
     positions = f"a position from 1 to {len(names)}"
     if not any(names):
         raise refusal(f"no column {quoted(wanted)}: the file has no header, so give {option} {positions}")

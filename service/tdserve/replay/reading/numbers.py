@@ -8,7 +8,7 @@ from math import nan
 
 import numpy as np
 
-from tdserve.learning.kernels.jit import Floats
+from tdserve_client.batch import Floats
 
 OVERLOAD = 1e36  # instruments write sizes beyond this, such as 9.9E37, for "no reading"
 _FLAGS = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}

@@ -1,19 +1,22 @@
 """A file's data rows as text, and how the file spells its numbers and dates."""
 
 import csv
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TextIO
 
-from tdserve.replay.layout import HEAD_LINES, find_layout, is_value
-from tdserve.replay.numbers import is_missing, readings
 from tdserve.replay.problems import Notes, quoted, refusal
-from tdserve.replay.times import day_and_month
+from tdserve.replay.reading.layout import HEAD_LINES, find_layout, is_value
+from tdserve.replay.reading.numbers import is_missing, readings
+from tdserve.replay.reading.times import day_and_month
 
+CHUNK_ROWS, CHUNK_CELLS = 4096, 2**18
+Columns = Sequence[Sequence[str]]
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|min(imum)?|max(imum)?|count):?", re.I)
 
 
@@ -21,27 +24,29 @@ _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|average|mean|min(
 class Spelling:
     """What the user says of the file. What they leave out is worked out from the file."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     separator: str | None = None
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day-first", "month-first"] | None = None
 
 
 class Table:
-    def __init__(self, path: Path, target: str, spelling: Spelling) -> None:
+    def __init__(self, path: Path, targets: Sequence[str], spelling: Spelling) -> None:
         if path.exists() and not path.is_file():
             raise refusal(f"{path} is not a regular file; save the log to one first")
         self.path = path
-        self._encoding = spelling.encoding
+        with path.open("rb") as raw:
+            self._encoding = spelling.encoding or json.detect_encoding(raw.read(4))  # UTF-8, or as a mark says
         self._mark = {"point": ".", "comma": ",", None: None}[spelling.decimal]
         self._day_first = None if spelling.dates is None else spelling.dates == "day-first"
         self.bytes_read = 0
         with self._open() as file:
-            self.layout = find_layout(list(islice(file, HEAD_LINES)), target, spelling.separator)
+            self.layout = find_layout(list(islice(file, HEAD_LINES)), targets, spelling.separator)
 
-    def batches(self, size: int, notes: Notes) -> Iterator[tuple[list[int], list[list[str]]]]:
-        """The data rows, `size` at a time, each as wide as the header, with the lines on which they start."""
+    def chunks(self, notes: Notes) -> Iterator[tuple[list[int], Columns]]:
+        """The data rows, a bounded number at a time: the lines on which they start, and each column's cells."""
         width, preamble = len(self.layout.names), self.layout.preamble
+        size = max(1, min(CHUNK_ROWS, CHUNK_CELLS // width))
         lines: list[int] = []
         rows: list[list[str]] = []
         with self._open() as file:
@@ -53,11 +58,11 @@ class Table:
                 rows.append(cells if plain else self._fitted(cells, line))
                 if len(rows) == size:
                     self.bytes_read = file.buffer.tell()
-                    yield lines, rows
+                    yield lines, list(zip(*rows, strict=True))
                     lines, rows = [], []
             self.bytes_read = file.buffer.tell()
         if rows:
-            yield lines, rows
+            yield lines, list(zip(*rows, strict=True))
 
     def decimal_mark(self) -> str:
         """The mark of the first number that can be read in only one way."""
@@ -100,7 +105,7 @@ class Table:
         )
 
     def _value_cells(self) -> Iterator[tuple[int, str]]:
-        columns = sorted({*self.layout.value_columns, self.layout.target})
+        columns = sorted({*self.layout.value_columns, *self.layout.targets})
         with self._open() as file:
             for line, cells in self._rows(file):
                 yield from ((line, cells[at]) for at in columns if at < len(cells))
@@ -118,7 +123,7 @@ class Table:
             except UnicodeError:
                 raise refusal(
                     f"{self.path} is not {self._encoding} text; save it as CSV UTF-8,"
-                    " or name its encoding, such as --encoding cp1252 or --encoding utf-16"
+                    " or name its encoding, such as --encoding cp1252"
                 ) from None
 
     def _rows(self, file: TextIO) -> Iterator[tuple[int, list[str]]]:

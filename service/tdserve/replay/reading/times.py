@@ -10,7 +10,7 @@ from math import nan
 import numpy as np
 from dateutil import parser
 
-from tdserve.learning.kernels.jit import Floats
+from tdserve_client.batch import Floats
 
 DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
@@ -29,6 +29,8 @@ _DATE = re.compile(
     rf"|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?)",
     re.I,
 )
+_MONTH_AND_NUMBER = re.compile(rf"\s*(?:(\d\d)[-/ ])?{_MONTH}(?:[-/ ]'?(\d\d))?\s*", re.I)
+_MONTHS = _MONTH[1 : _MONTH.index(")")].split("|")
 _DAY_AND_MONTH = re.compile(r"(?<![\d/-])(\d\d?)[-/](\d\d?)[-/]\d{2,4}")
 _TIME_NAME = re.compile(r"(?<![a-z])(date|datum)|stamp|epoch|unix|^(time|zeit)|^(t|ts|utc)$|_at$", re.I)
 
@@ -51,6 +53,37 @@ def day_and_month(cell: str) -> tuple[int, int] | None:
     """The first two parts of a date such as 01/02/2024, which may be in either order."""
     match = _DAY_AND_MONTH.search(cell)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def are_months(cells: Sequence[str]) -> bool:
+    """Whether cells such as Apr-24 are months of 2024, as spreadsheets write them, and not days of April."""
+    first, *others = map(_month_and_number, dict.fromkeys(cells))
+    if first is None or not others or others[0] is None:
+        return first is not None
+    (month, number), (next_month, next_number) = first, others[0]
+    return number > 31 or (month != next_month and abs(next_number - number) <= 1)
+
+
+def read_months(cells: Sequence[str]) -> Floats:
+    """Seconds since 1970 at the start of months such as Apr-24."""
+    months, years = np.array([_month_and_number(cell) or (nan, nan) for cell in cells], dtype=np.float64).T
+    return month_seconds(years, months)
+
+
+def month_seconds(years: Floats, months: Floats) -> Floats:
+    """Years of two digits are those from 1969 to 2068. NaN where there is no such month."""
+    years = years + np.where(years < 69, 2000, np.where(years < 100, 1900, 0))
+    sound = (years >= 1000) & (years < 10_000) & (years % 1 == 0) & np.isin(months, range(1, 13))
+    since_1970 = np.where(sound, (years - 1970) * 12 + months - 1, 0).astype(np.int64).astype("datetime64[M]")
+    return np.where(sound, since_1970.astype("datetime64[s]").astype(np.int64), nan)
+
+
+def zone_seconds(cell: str) -> float:
+    """How far the wall clock of an ISO 8601 time is ahead of UTC."""
+    with suppress(ValueError):
+        if offset := datetime.fromisoformat(cell.strip()).utcoffset():
+            return offset.total_seconds()
+    return 0.0
 
 
 def read_spelled_times(cells: Sequence[str], day_first: Callable[[], bool]) -> Floats:
@@ -90,6 +123,13 @@ def is_serial_date(number: float) -> bool:
 def serial_seconds(days: Floats) -> Floats:
     """Rounded to whole seconds, or 06:00 saved with few digits would fall just before the hour."""
     return np.round((days - _EPOCH_SERIAL) * DAY)
+
+
+def _month_and_number(cell: str) -> tuple[int, int] | None:
+    match = _MONTH_AND_NUMBER.fullmatch(cell)
+    if match is None or bool(match[1]) == bool(match[3]):
+        return None
+    return _MONTHS.index(match[2].lower()) + 1, int(match[1] or match[3])
 
 
 def _wall_seconds(moment: datetime) -> float:
