@@ -8,13 +8,17 @@ from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
 
 MOST_PARTIALLED = 32  # each LANES of these cost two passes
+ALIKE_TRIED = 8
 LEAST_NEW = 1e-5  # the share of a column that the kept ones do not explain; less is rounding
 FEWEST_RUNS = 24  # fewer tell too little of the errors' size
 WINDOWS = np.array([1, 15 / 16, 3 / 4, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 256])  # shares of the rows, newest first
 
 
 def t_statistics(matrix: Matrix, errors: Floats, fit: SubsetFit) -> Work[tuple[Floats, Places]]:
-    """That of what each column has beyond its mean and the fit's columns; and the column that best gives a level."""
+    """That of what each column has beyond its mean and the fit's columns, and some columns to try whatever theirs is.
+
+    Those are the best for a level, and the most like the fit's columns, which may be only standing in for them.
+    """
     columns, u = matrix.columns, np.zeros((matrix.count, LANES), np.float32)
     weights = (errors**2 + fit.rounding**2) * matrix.has_step
     u[:, 0], total = errors * matrix.has_step, errors @ matrix.has_step
@@ -30,7 +34,10 @@ def t_statistics(matrix: Matrix, errors: Floats, fit: SubsetFit) -> Work[tuple[F
     levels = np.where(columns.is_met, abs(sums + means * total) / np.sqrt(variances + means**2 * weights.sum()), 0.0)
     constant = np.flatnonzero(columns.is_met & (spreads <= 1e-3))
     best = np.array([np.argmax(np.nan_to_num(levels))])
-    return t, constant[:1] if len(constant) else best[levels[best] > 3]
+    is_alike = is_varied & (new < 0.5) & (new > LEAST_NEW)
+    is_alike[fit.places] = False
+    alike = np.flatnonzero(is_alike)[np.argsort(new[is_alike])[:ALIKE_TRIED]]
+    return t, np.r_[constant[:1] if len(constant) else best[levels[best] > 3], alike]
 
 
 def _explained(matrix: Matrix, fit: SubsetFit) -> Work[Floats]:

@@ -5,11 +5,12 @@ removes, weakest first, those that the joint fit does not need. Evidence for eac
 """
 
 import math
+from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve.learning.default.buffered import scores
+from tdserve.learning.default.buffered import passes, scores
 from tdserve.learning.default.buffered.memory import Memory
 from tdserve.learning.default.buffered.operators import Matrix
 from tdserve.learning.default.buffered.refit import Refit, Weights
@@ -23,6 +24,7 @@ from tdserve.learning.kernels.jit import LANES, Floats
 WEIGHT, T_SUM, T_ROWS = range(3)
 MOST_KEPT = 1024  # a round's work grows with the cube of this
 FEWEST_ADDED = 8  # a round may add this many, or as many as are kept
+MOST_WITH_TURNS = 64
 MOST_ROUNDS = 16
 TRIED_FROM = 0.75  # of the bar. The statistic by which columns are tried is rough
 DISAGREES = 3.5  # standard errors from what the earlier buffers foretold, beyond which they do not count
@@ -48,8 +50,8 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
         kept.follow_change(matrix.first, refit.transitions)
 
     columns, share = matrix.columns, matrix.count / (matrix.count + marks[BEHIND])
-    x = np.where(search.x != 0, search.base + share * (search.x - search.base), 0.0)
-    x[~columns.is_met] = search.base[~columns.is_met]
+    x = (yield from search.with_base(share)) if share < 1 else search.x
+    x[~columns.is_met] = search.base[~columns.is_met] * (share < 1)
     known = search.known
     known[:, WEIGHT] = x * columns.factors
     if refit.closing:
@@ -85,39 +87,63 @@ class _Search:
     def run(self) -> Work[None]:
         columns = self._matrix.columns
         tried = np.flatnonzero(((self.known[:, WEIGHT] != 0) | (self.base != 0)) & columns.is_met)[:MOST_KEPT]
-        outcomes = set()
+        chosen, outcomes = tried, set()
         for _ in range(MOST_ROUNDS):
-            subset = yield from self._fit(tried)
+            subset = yield from self._fit(tried, np.setdiff1d(tried, chosen))
             chosen = subset.places
+            if chosen.tobytes() in outcomes and np.array_equal(chosen, np.flatnonzero(self.x)):
+                return
             self.errors = yield from subset.errors()
-            self.t, level = yield from scores.t_statistics(self._matrix, self.errors, subset)
+            self.t, others = yield from scores.t_statistics(self._matrix, self.errors, subset)
             strength = self._strength(self.t, slice(None))
             self.t[chosen], strength[chosen] = subset.t(), 0
             self.x[:] = 0
             self.x[chosen] = subset.x
             best = np.flatnonzero(strength > TRIED_FROM * self._bar)
-            best = best[np.argsort(-strength[best], kind="stable")]
-            added = np.union1d(best[: max(FEWEST_ADDED, len(chosen))], level)[: MOST_KEPT - len(chosen)]
-            tried = np.union1d(chosen, added)
+            best = best[np.argsort(-strength[best], kind="stable")][: max(FEWEST_ADDED, len(chosen))]
+            tried = np.union1d(chosen, np.r_[best, others][: MOST_KEPT - len(chosen)])
             if chosen.tobytes() in outcomes or len(tried) == len(chosen):
                 return
             outcomes.add(chosen.tobytes())
 
-    def _fit(self, tried: Places) -> Work[SubsetFit]:
-        subset = SubsetFit(self._matrix, self._rewards, tried)
-        yield from subset.solve(self.base[tried])
+    def with_base(self, share: float) -> Work[Floats]:
+        """The kept columns' nearest to a share of their fit and the rest of the base, which may have had others."""
+        matrix, x = self._matrix, np.zeros(len(self.x))
+        base = SubsetFit(matrix, self._rewards, np.flatnonzero(self.base * matrix.columns.is_met))
+        base.x = self.base[base.places]
+        errors = (yield from base.errors()) * base.size / np.maximum(matrix.steps[:, passes.RATIO], 1e-30)
+        blend = SubsetFit(matrix, self._rewards - (1 - share) * errors, np.flatnonzero(self.x))
+        yield from blend.solve(self.base[blend.places])
+        x[blend.places] = blend.x
+        return x
+
+    def _fit(self, tried: Places, added: Places) -> Work[SubsetFit]:
+        whole = SubsetFit(self._matrix, self._rewards, tried)
+        yield from whole.solve(self.base[tried])
         if self._behind:  # these rows overrule the earlier ones wherever they differ beyond doubt
             doubt = math.sqrt(1 + self._matrix.count / self._behind)  # the base has its own error
-            self.overturned |= bool((abs(subset.t(self.base[tried])) > self._bar * doubt).any())
+            self.overturned |= bool((abs(whole.t(self.base[tried])) > self._bar * doubt).any())
             self.known[:, T_SUM:] *= not self.overturned
-        while len(subset.places):
-            strength = self._strength(subset.t(), subset.places)
-            if strength.min() >= self._bar:
-                break
-            subset.remove(int(np.argmin(strength)))
-            yield
+        subset = yield from self._pruned(whole, tried[self.base[tried] != 0])
+        # A few lucky columns that are like a useful one can hide it, so each new one gets a turn at being spared.
+        for column in np.setdiff1d(added, subset.places) if len(tried) <= MOST_WITH_TURNS and not self._behind else ():
+            rival = yield from self._pruned(whole, np.array([column]))
+            subset = rival if len(rival.places) < len(subset.places) else subset
         if len(subset.places) < len(tried):  # afresh, since removals round badly where columns are nearly alike
             yield from subset.solve(self.base[subset.places])
+        return subset
+
+    def _pruned(self, whole: SubsetFit, spared: Places) -> Work[SubsetFit]:
+        """Remove the columns below the bar, weakest first, and those that are `spared` last."""
+        subset = copy(whole)
+        while len(subset.places):
+            strength = self._strength(subset.t(), subset.places)
+            weak = np.flatnonzero(~(strength >= self._bar))
+            if not len(weak):
+                break
+            subset.remove(weak[np.argmin(strength[weak] + self._bar * np.isin(subset.places[weak], spared))])
+            if len(subset.places) % 16 == 0:
+                yield
         return subset
 
     def _strength(self, t: Floats, places: Places | slice) -> Floats:
