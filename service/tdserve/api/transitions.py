@@ -1,7 +1,7 @@
 """The two routes that learn. They are plain ASGI: FastAPI's machinery would cost more than all else that they do."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -17,7 +17,7 @@ from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
-from tdserve.sessions.budget import SMALL, Claim, Stage
+from tdserve.sessions.budget import SMALL, Stage
 from tdserve.sessions.calls import IsWaiting
 from tdserve.sessions.commit_group import GROUP_PREDICTIONS
 from tdserve.sessions.directory import Directory
@@ -44,7 +44,7 @@ class Transitions:
         try:
             session = self._directory[name]
             async with upload as body:
-                (answer,) = await self._learn(
+                (answer,) = await self._learn_in_company(
                     session, ((body, upload.binary),), None, connection_of(scope).is_connected
                 )
                 del body
@@ -83,23 +83,28 @@ class Transitions:
             if session.id != session_id:
                 return socket.end(DELETED, "the session was deleted")
             await socket.arrival()
-            if socket.is_ready:
-                bodies = socket.messages[:WAITING_MESSAGES]
-                self._reply(socket, await self._learn(session, bodies, session_id), bodies)
-                del bodies
+            if not socket.is_ready:
+                continue
+            bodies = socket.messages[:WAITING_MESSAGES]
+            if session.is_busy or _reply_bytes(session, bodies) > SMALL:
+                self._reply(socket, bodies, await self._learn_in_company(session, bodies, session_id))
+            else:
+                await session.learn(bodies, self._decode, session_id, None, partial(self._reply, socket, bodies))
+            del bodies
 
-    def _learn(
+    async def _learn_in_company(
         self, session: Session, bodies: Sequence[Body], meant_for: int | None, is_waiting: IsWaiting | None = None
-    ) -> Awaitable[Sequence[Answer]]:
-        """A socket's messages go straight to an idle session. POSTs always wait for company, to share a commit."""
-        learn = session.learn_in_company if is_waiting or session.is_busy else session.learn
-        predictions = session.stored and session.stored.model.settings.spec.predictions
-        if predictions and (nbytes := _reply_bytes(predictions, bodies)) > SMALL:
-            room = self._budget.claim(Stage.REPLY, session.name, nbytes)
-            return _within(room, partial(learn, bodies, self._decode, meant_for, is_waiting))
-        return learn(bodies, self._decode, meant_for, is_waiting)
+    ) -> Sequence[Answer]:
+        if (nbytes := _reply_bytes(session, bodies)) <= SMALL:
+            return await session.learn_in_company(bodies, self._decode, meant_for, is_waiting)
+        room = self._budget.claim(Stage.REPLY, session.name, nbytes)
+        try:
+            await room.granted
+            return await session.learn_in_company(bodies, self._decode, meant_for, is_waiting)
+        finally:
+            asyncio.get_running_loop().call_soon(room.release)  # once the caller has counted the replies' true size
 
-    def _reply(self, socket: FrameSocket, answers: Sequence[Answer], bodies: Sequence[Body]) -> None:
+    def _reply(self, socket: FrameSocket, bodies: Sequence[Body], answers: Sequence[Answer]) -> None:
         """Each answer in the form of its message."""
         if len(answers) == 1:
             binary = bodies[0][1]
@@ -124,18 +129,11 @@ def _reply_in_one_write(send: Send, reply: Reply, binary: bool) -> bool:
     return True
 
 
-def _reply_bytes(predictions: int, bodies: Sequence[Body]) -> int:
+def _reply_bytes(session: Session, bodies: Sequence[Body]) -> int:
     """At most. With many predictions, replies may be far longer than their messages, so they too wait for memory."""
+    if not (predictions := session.stored and session.stored.model.settings.spec.predictions):
+        return 0
     rows = sum([len(body) for body, _ in bodies if b"each" in body])
     return NUMBER_BYTES * (
         2 * min(predictions * len(bodies), GROUP_PREDICTIONS) + min(predictions * rows, REPLY_VALUES)
     )
-
-
-async def _within(room: Claim, learn: Callable[[], Awaitable[Sequence[Answer]]]) -> Sequence[Answer]:
-    """The room is given back once the caller has had its turn to count the replies at their true size."""
-    try:
-        await room.granted
-        return await learn()
-    finally:
-        asyncio.get_running_loop().call_soon(room.release)
