@@ -25,13 +25,19 @@ CHANGES = (  # each makes a variant of every algorithm that takes these settings
 )
 
 
+def selects(algorithm):
+    """Whether it has no penalty unless asked, and then picks its own."""
+    return METHODS[algorithm].defaults.get("eta", 0) is None
+
+
 def _variants():
     for method in METHODS.values():
         needed = {"alpha": 0.02} if method.defaults.get("alpha", "auto") is None else {}
         for change in CHANGES:
             if change.keys() <= method.defaults.keys():
                 literal = {"safeguard": False} if "ridge" in change and "safeguard" in method.defaults else {}
-                yield {"algorithm": method.name, **needed, **literal, **change}
+                chosen = {"eta": "auto"} if "eta" in change and selects(method.name) else {}
+                yield {"algorithm": method.name, **needed, **literal, **change, **chosen}
 
 
 VARIANTS = list(_variants())

@@ -1,12 +1,16 @@
 """What every algorithm must do, in each of its variants."""
 
+import tracemalloc
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from tdserve import Learner, TdserveError
+from tdserve.learning.algorithms.base import Carry
 from tdserve.learning.algorithms.registry import METHODS
+from tdserve_client import inputs
+from tdserve_client.batch import NO_INDICES, NO_VALUES
 from tests.learning.common import (
     FEATURES,
     VARIANTS,
@@ -22,11 +26,16 @@ from tests.learning.common import (
 )
 
 DATA = transitions()
+PLAIN = list({variant["algorithm"]: variant for variant in reversed(VARIANTS)}.values())  # each method once
 NEVER_ENDS = {"terminated": np.zeros(300, bool), "truncated": np.zeros(300, bool)}
 
 
 def takes(settings, name):
     return name in METHODS[settings["algorithm"]].defaults
+
+
+def algorithm_of(learner):
+    return learner._model.settings.groups[0].algorithm
 
 
 def scattered(rows, seed):
@@ -59,6 +68,46 @@ def test_sparse_rows_with_repeats_in_any_order_equal_dense_ones(settings):
 
 
 @each(VARIANTS)
+def test_it_keeps_the_arrays_that_it_declares_and_leaves_its_input_alone(settings):
+    frozen = transitions(count=60)
+    for column in frozen.values():
+        column.flags.writeable = False
+    learner = trained(settings, frozen)
+    assert all(np.array_equal(column, frozen[name]) for name, column in transitions(count=60).items())
+    specs, state = algorithm_of(learner).arrays, learner._model.states[learner._model.settings.groups[0].learner]
+    assert state.keys() == specs.keys()
+    assert all(specs[name].allows(array.shape) and array.dtype == specs[name].dtype for name, array in state.items())
+
+
+@each(PLAIN)
+def test_it_has_standard_errors_if_it_says_so(settings):
+    learner = trained(settings, DATA)
+    if METHODS[settings["algorithm"]].has_stderr:
+        errors = learner.predict(DATA["phi"][:20] + 0.1, stderr=True)[1]
+        assert ((errors > 0) & (errors < 1)).all()
+    else:
+        with pytest.raises(TdserveError, match="no standard errors"):
+            learner.predict(DATA["phi"][0], stderr=True)
+
+
+@each([variant for variant in PLAIN if METHODS[variant["algorithm"]].keeps_matrix])
+def test_a_matrix_method_allocates_no_more_than_it_declares(settings):
+    data = transitions(count=12, features=150)
+    learner = trained(settings, data)
+    algorithm, state = algorithm_of(learner), learner._model.states[learner._model.settings.groups[0].learner]
+    batch = inputs.transitions(learner._model.settings.spec, **data)
+    carry = Carry(np.zeros(algorithm.carry_scalars), NO_INDICES, NO_VALUES)
+    tracemalloc.start()
+    try:
+        with np.errstate(all="ignore"):
+            algorithm.update(state, batch, 32, carry, np.empty((12, 2)))  # past a rebuild
+            algorithm.solve(state, 44)
+        assert tracemalloc.get_traced_memory()[1] <= algorithm.workspace_bytes + 2**16  # beside a few vectors
+    finally:
+        tracemalloc.stop()
+
+
+@each(VARIANTS)
 def test_splitting_and_reading_change_nothing(settings):
     whole, split = new(settings), new(settings)
     values = whole.predict_and_learn(**DATA)
@@ -71,7 +120,9 @@ def test_splitting_and_reading_change_nothing(settings):
         piece = part(DATA, start, stop)
         assert_close(split.predict_and_learn(**(as_sparse(piece) if number % 2 else piece)), values[start:stop])
     assert_same(split, whole)
-    assert split.describe()["diagnostics"] == pytest.approx(whole.describe()["diagnostics"])
+    diagnostics = split.describe()["diagnostics"]
+    for name, expected in whole.describe()["diagnostics"].items():
+        assert diagnostics[name] == pytest.approx(expected), name
 
 
 @each(VARIANTS)
@@ -95,7 +146,8 @@ def test_another_stream_leaves_this_ones_trace_alone(settings):
         learner.learn_many(**part(data, 150), stream=host)
     assert_same(named, apart)
     has_memory = "trace_decay" in settings or settings["algorithm"] == "etd"
-    assert (np.abs(theta(cut_in) - theta(apart)).max() > 1e-10) == has_memory
+    if has_memory or apart.config.get("trace_decay") == 0 or not takes(settings, "trace_decay"):  # else it picks one
+        assert (np.abs(theta(cut_in) - theta(apart)).max() > 1e-10) == has_memory
 
 
 @each([{"algorithm": "lstd", "trace_decay": 0.8}, {"algorithm": "lstd", "trace_decay": 0.8, "ridge": 1.0}])
@@ -216,7 +268,10 @@ def test_awkward_data_gives_finite_weights(settings):
 
 
 def _is_unitless(variant):
-    return not variant.keys() & {"alpha", "eta", "ridge"} and variant["algorithm"] != "ilstd"
+    return (
+        all(variant.get(name, "auto") == "auto" for name in ("alpha", "eta", "ridge"))
+        and variant["algorithm"] != "ilstd"
+    )
 
 
 @each(list(filter(_is_unitless, VARIANTS)))
@@ -229,4 +284,6 @@ def test_the_defaults_do_not_depend_on_units(settings):
         "reward": data["reward"] * 1e6,
     }
     start = {"theta0": 1e6 * np.array(settings["theta0"]) / scales} if "theta0" in settings else {}
-    assert_close(theta(trained(settings, scaled, **start)) * scales / 1e6, theta(trained(settings, data)))
+    learner = trained(settings, data)
+    is_single = any(spec.dtype == np.float32 for spec in algorithm_of(learner).arrays.values())
+    assert_close(theta(trained(settings, scaled, **start)) * scales / 1e6, theta(learner), 1e-6 if is_single else 1e-9)

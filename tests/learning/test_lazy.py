@@ -61,6 +61,16 @@ def test_a_weight_that_is_never_touched_still_shrinks():
     assert_close(theta(learner), [0, 0.3, 0])
 
 
+@each([{"algorithm": "lstd"}, {"algorithm": "lstd", "trace_decay": 0.8}])
+def test_a_matrix_product_adds_what_single_steps_add(settings):
+    """Past 32 features, the solves behind the replies are further apart, and still do not depend on the batches."""
+    data = transitions(6, 400, 40, np.where(np.arange(401)[:, None] % 20 < 5, 0.04, 0.9))
+    whole, single = new(settings, features=40), new(settings, features=40)
+    values = whole.predict_and_learn(**data)
+    assert_close([single.learn(**{name: c[row] for name, c in data.items()}).value for row in range(400)], values)
+    assert_same(single, whole)
+
+
 @each([{"algorithm": "lstd", "trace_decay": 0.5}, {"algorithm": "td-ist", "eta": 0.01}])
 def test_sums_of_sparse_and_dense_rows_equal_their_definitions(settings):
     """Few non-zeros are added entry by entry, and many in blocks."""

@@ -112,7 +112,7 @@ class Solved(MatrixAlgorithm):
     def __init__(self, task: Task, *names: str, solve_matrices: int) -> None:
         super().__init__(task, "a", "b", "squares", "seen", *names)
         self.rebuilds = DOUBLINGS if task.features > SLOW_SOLVE_FEATURES else EACH_TENTH
-        self.longest_part = max(2**15 // task.features, min(2 * task.features, 2048))  # in the cache, or worth a pass
+        self.longest_part = max(2**17 // task.features, min(2 * task.features, 2048))  # in the cache, or worth a pass
         block_bytes = 16 * self.longest_part * task.features + self.matrices_bytes(1)
         self.workspace_bytes = max(self.matrices_bytes(solve_matrices), block_bytes)
 

@@ -13,6 +13,7 @@ from tdserve.learning.kernels.jit import Floats, Ints, inlined
 from tdserve.learning.kernels.rows import PENDING, add_eight, add_scaled, count_nonzeros, dot, fill
 
 SPARSE_SHARE = 64  # an outer product with fewer than one in so many entries non-zero is added entry by entry
+FEW_FEATURES = 32  # up to here, counting the non-zeros would cost more than it saves
 
 
 def sum_shape(features: int) -> tuple[int, int]:
@@ -46,7 +47,8 @@ def list_nonzeros(x: Floats, places: Ints) -> int:
 
 @inlined
 def is_sparse(left: Floats, right: Floats) -> bool:
-    return SPARSE_SHARE * count_nonzeros(left) * count_nonzeros(right) < len(left) ** 2
+    k = len(left)
+    return k > FEW_FEATURES and SPARSE_SHARE * count_nonzeros(left) * count_nonzeros(right) < k * k
 
 
 @inlined
