@@ -284,6 +284,6 @@ def test_the_defaults_do_not_depend_on_units(settings):
         "reward": data["reward"] * 1e6,
     }
     start = {"theta0": 1e6 * np.array(settings["theta0"]) / scales} if "theta0" in settings else {}
-    learner = trained(settings, data)
-    is_single = any(spec.dtype == np.float32 for spec in algorithm_of(learner).arrays.values())
-    assert_close(theta(trained(settings, scaled, **start)) * scales / 1e6, theta(learner), 1e-6 if is_single else 1e-9)
+    is_single = takes(settings, "buffer_mib")  # a buffer holds rows as float32
+    found = theta(trained(settings, scaled, **start)) * scales / 1e6
+    assert_close(found, theta(trained(settings, data)), 1e-6 if is_single else 1e-9)

@@ -92,7 +92,7 @@ def modules(function):
 
 def test_the_key_of_every_kernel_follows_each_of_its_constants(monkeypatch):
     tried = set()
-    for function in set(kernels()):
+    for function in sorted(set(kernels()), key=lambda function: function.__module__):
         before = jit.cache_key(function)
         for scope, name in constants(function, set()):
             if (place := (scope["__name__"], name)) not in tried:

@@ -15,9 +15,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import get_cython_function_address, intrinsic, lower_builtin, models, register_model, type_callable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
@@ -104,7 +104,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[An
     size = math.prod(shape) * np.dtype(dtype).itemsize
     spare = np.zeros(size + 63, np.uint8)
     start = -spare.__array_interface__["data"][0] % 64
-    return spare[start : start + size].view(dtype).reshape(shape)
+    aligned: NDArray[Any] = spare[start : start + size].view(dtype)
+    return aligned.reshape(shape)
 
 
 def _prefetch(_context: Any, array: Any, offset: Any) -> Any:
@@ -178,30 +179,58 @@ _define_for_lanes(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=[
 _define_for_lanes(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 
 
+def scipy_routine(library: str, name: str) -> Any:
+    """A routine of "blas" or "lapack". It takes one tuple, whose items are passed by address, as Fortran expects."""
+    symbol = f"tdserve_{name}"  # linked by name, since an address would keep kernels out of the cache
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+
+    def call(_context: Any, kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+            addresses = []
+            for kind, value in zip(kinds, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
+                if isinstance(kind, numba.types.Array):
+                    address = context.make_array(kind)(context, builder, value).data
+                else:
+                    narrow = numba.int32 if isinstance(kind, numba.types.Integer) else kind
+                    address = cgutils.alloca_once_value(builder, context.cast(builder, value, kind, narrow))
+                addresses.append(builder.bitcast(address, cgutils.voidptr_t))
+            prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(addresses))
+            builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), addresses)
+
+        return numba.void(kinds), generate
+
+    return intrinsic(call)
+
+
 def cache_key(function: Callable[..., Any]) -> str:
     """A digest of all that numba compiles in: the function's code, and each function and constant that it uses."""
-    return hashlib.sha256((_OWN_SOURCE + _ingredients(function)).encode()).hexdigest()[:12]
+    reached, parts = [function], [_OWN_SOURCE]
 
+    def describe(value: Any, names: tuple[str, ...]) -> Any:
+        """`names` are those by which a module's members may be used."""
+        value = getattr(value, "__wrapped__", value)
+        if isinstance(value, FunctionType):
+            if value not in reached:
+                reached.append(value)
+            return "function", reached.index(value)
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_names, value.co_varnames, describe(value.co_consts, names)
+        if isinstance(value, ModuleType) and value.__name__.startswith("tdserve"):
+            return [describe(vars(value)[name], names) for name in names if name in vars(value)]
+        if isinstance(value, tuple):
+            return getattr(value, "_fields", None), [describe(item, names) for item in value]
+        if isinstance(value, np.ndarray | np.generic):
+            return value.dtype, value.tolist()
+        if isinstance(value, type):  # a named tuple, or a type of number
+            return value.__name__, getattr(value, "_fields", None), getattr(value, "_field_defaults", None)
+        return value if isinstance(value, int | float | str | bytes) else getattr(value, "__name__", None)
 
-def _ingredients(value: Any, names: tuple[str, ...] = ()) -> str:
-    """`names` are those by which a module's members may be used."""
-    value = getattr(value, "py_func", value)
-    if isinstance(value, FunctionType):
-        scope, names = value.__globals__, _names(value.__code__)
-        enclosed = tuple(cell.cell_contents for cell in value.__closure__ or ())
+    for each in reached:  # which grows meanwhile
+        scope, names = each.__globals__, _names(each.__code__)
+        enclosed = tuple(cell.cell_contents for cell in each.__closure__ or ())
         used = tuple(scope[name] for name in names if name in scope)
-        return _ingredients((value.__code__, value.__defaults__, enclosed, used), names)
-    if isinstance(value, CodeType):
-        return _ingredients((value.co_code, value.co_consts, value.co_names, value.co_varnames))
-    if isinstance(value, ModuleType) and value.__name__.startswith("tdserve"):
-        return _ingredients(tuple(vars(value)[name] for name in names if name in vars(value)))
-    if isinstance(value, tuple):
-        return repr([getattr(value, "_fields", None), *(_ingredients(item, names) for item in value)])
-    if isinstance(value, np.ndarray | np.generic):
-        return repr((value.dtype, value.tolist()))
-    if isinstance(value, type):  # a named tuple, or a type of number
-        return repr((value.__name__, getattr(value, "_fields", None), getattr(value, "_field_defaults", None)))
-    return repr(value) if isinstance(value, int | float | str | bytes) else str(getattr(value, "__name__", None))
+        parts.append(repr(describe((each.__code__, each.__defaults__, enclosed, used), names)))
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
 
 
 def _names(code: CodeType) -> tuple[str, ...]:
