@@ -12,6 +12,7 @@ from tdserve.learning.default.buffered.work import Work
 from tdserve.learning.kernels.jit import LANES, Floats
 
 SLIGHT = 0.25  # of the weights' spread: a typical weight below this would mend little, and leave no weight at zero
+FADING = 1 / 3  # of a buffer's worth, lost at each: later buffers start from a better base, and so count for more
 LEAST_SHARE = 1e-3  # of the lanes against the base, which is then worth a thousand buffers
 
 
@@ -32,6 +33,7 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
         matrix = yield from refit.matrix(kept)
         (x, base), mix = (yield from _in_columns(matrix, kept)), kept.expected
 
+    x[:, judge.blown_up(fresh)] = 0
     marks[SINCE] = schedule.recent_rows(marks, refit.rows)
     favourite = int(np.argmax(mix[:RECENT] + 0.01 * kept.expected[:RECENT]))
     system = lanes.System(matrix, marks[SINCE], favourite, refit.task.settings.trace_decay)
@@ -41,7 +43,8 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     weights = _weights(matrix, kept, x @ mix)
     yield
     if refit.closing:
-        marks[BEHIND] = matrix.count / max(mix.sum(), LEAST_SHARE)
+        share = max(mix.sum(), LEAST_SHARE)
+        marks[BEHIND] = matrix.count * (1 / share - FADING * (1 - share))
         _start_again(kept, mix)
     elif not refit.for_read:
         kept.features, (kept.lanes, kept.elsewhere[:]) = matrix.columns.features, matrix.columns.to_weights(x)

@@ -12,7 +12,7 @@ from tdserve.learning.kernels.jit import Floats, Ints
 COMMON = 1 / 3  # the share of non-zeros from which dense products are quicker, and take little more memory
 LEAST_SPREAD = 1e-5  # of a column's size; float32 stores little that is finer
 STILL_ROWS = 40  # a column may only seem still, so the share of its size that counts as spread halves with these rows
-FAINT = 1e-200  # a column whose squares add up to less counts as zero, so that a weight times any value is finite
+FAINT = 1e-120  # a column whose squares add up to less counts as zero, so that a weight times any value is finite
 
 
 class Columns:

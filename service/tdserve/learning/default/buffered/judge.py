@@ -21,6 +21,7 @@ GAINS, RETURN_ERRORS, TD_ERRORS, OF_BASE = range(4)  # z rho delta of the base; 
 SHAPE = (TOTALS + 1, LANES, LANES)
 KEEP = 0.25  # of earlier evidence, which is about earlier lanes
 VETO = 4.0  # a lane whose returns err by this many times the best's, in square, has blown up
+BLOWN_UP = 1e4  # times the base's squared TD errors
 MARGIN = 2.5  # standard errors by which a blend must gain
 CHANGE_MARGIN = 4.0  # the same for the recent lane, since what is dropped for it does not come back
 EXACT = 0.1  # of the blend's squared TD errors. Fitting noise to twice as many rows as weights leaves a half
@@ -67,9 +68,16 @@ def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from:
         totals[RETURN_ERRORS] += np.square(return_errors[0].take(rows, axis=0), dtype=float).sum(axis=0)
         totals[TD_ERRORS] += squared_errors
         totals[OF_BASE, 0] += np.square(return_errors[1][rows], dtype=float).sum()
+        totals[OF_BASE, 1] += base_error @ base_error
         yield
     evidence[NOISE] = np.sqrt(abs(evidence[NOISE])) * np.sign(evidence[NOISE])
-    return evidence * size**2
+    return evidence * min(float(size), 1e120) ** 2  # beyond that, only the proportions are kept
+
+
+def blown_up(evidence: Floats) -> NDArray[np.bool_]:
+    """The lanes that are so far out that refining had better start from the base."""
+    totals = evidence[TOTALS]
+    return np.asarray(totals[TD_ERRORS] > BLOWN_UP * totals[OF_BASE, 1] + 1e-6 * evidence[MOVES].diagonal())
 
 
 def pooled(earlier: Floats, evidence: Floats) -> Floats:
