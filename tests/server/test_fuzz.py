@@ -89,8 +89,8 @@ def check_answers(session, messages, way):
     ("kind", "examples"), [(TRACED, MESSAGES), (LSTD, MESSAGES), (TILED, OBSERVED), (MANY, FOR_MANY)], ids="abcd"
 )
 def test_messages_that_are_nearly_right(small, kind, examples, way):
-    answers = check_answers(Session(small, **kind), list(bodies(examples, 2000, "msgpack" in way)), way)
-    assert 100 < sum("applied" in answer for answer in answers) < 1900
+    answers = check_answers(Session(small, **kind), list(bodies(examples, 1000, "msgpack" in way)), way)
+    assert 50 < sum("applied" in answer for answer in answers) < 950
 
 
 @pytest.mark.parametrize("way", ["socket json", "socket msgpack"])

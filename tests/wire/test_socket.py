@@ -3,7 +3,7 @@
 import asyncio
 import random
 import socket
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -38,6 +38,9 @@ class Peer:
 
     def send(self, data):
         return asyncio.ensure_future(self._loop.sock_sendall(self._connection, data))
+
+    def close(self):
+        self._connection.close()
 
     async def read_to_end(self):
         while data := await self._loop.sock_recv(self._connection, MIB):
@@ -151,6 +154,25 @@ def test_a_large_message_waits_for_memory_until_the_stalled_holder_is_dropped():
             assert close_code(await stalling.read_to_end()) == 1008
             assert len((await waiting.read_to_end())[0].data) == 3 * MIB
         assert budget.used == 0
+
+    uvloop.run(check())
+
+
+def test_large_messages_that_queue_for_one_session_leave_room_for_another():
+    async def check():
+        budget, large = Budget(8 * MIB), frame(bytes(3 * MIB))
+        async with AsyncExitStack() as stack:
+            queued = [(await stack.enter_async_context(connected(budget, "busy")))[1] for _ in range(4)]
+            for peer in queued:
+                await peer.send(large[:1000])
+            await settle()
+            async with connected(budget, "other") as (_, peer):
+                peer.send(large + frame(b"", Opcode.CLOSE))
+                assert len((await peer.read_to_end())[0].data) == 3 * MIB
+            assert budget.waiting == 3
+            for peer in queued:
+                peer.close()
+        assert budget.used == budget.waiting == 0
 
     uvloop.run(check())
 

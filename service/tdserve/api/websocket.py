@@ -135,6 +135,8 @@ class FrameSocket(asyncio.BufferedProtocol):
             reader.ping = None
         if self._held >= self._room and self._claim is None:
             self._read_ahead()
+        elif self._room > READ_AHEAD and len(self.messages) > known and reader.can_shrink:
+            reader.shrink()  # or its buffer would hold the message a second time while that is learned
         self._steer()
         if self.messages or reader.ending:
             self._is_prompt = time.perf_counter() < self._idle_since + PROMPT_SECONDS
