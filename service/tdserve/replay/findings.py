@@ -16,7 +16,7 @@ class Findings:
     def add(self, chunk: Chunk, screened: Screened) -> None:
         holes = chunk.lines[screened.links == AFTER_HOLE].min(axis=1)
         self._notes.add_each("A hole in time, which nothing was learned or scored across, ends here", holes.tolist())
-        unusual = (screened.statuses > MISSING).any(axis=0)
+        unusual = screened.statuses.max(axis=0) > MISSING
         for signal, doubted in enumerate(self._doubted):
             if unusual[signal] or doubted:
                 statuses, lines = screened.statuses[:, signal], chunk.lines[:, signal]

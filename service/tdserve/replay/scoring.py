@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdserve.learning.kernels.jit import INT, OUT_MATRICES, OUT_MATRIX, VECTOR, Floats, inlined, kernel
 from tdserve.learning.signals.records import array_of
@@ -119,7 +120,7 @@ class Scorer:
         self._block_rows = BLOCK_CELLS // math.prod(self._row_shape) + 1
         self.rows = 0
 
-    def add(self, values: Floats, statuses: Floats, after_hole: Floats, predictions: Floats) -> None:
+    def add(self, values: Floats, statuses: NDArray[np.int8], after_hole: NDArray[np.bool_], predictions: Floats) -> None:
         """Predictions are by row, target and gamma."""
         block = np.zeros((len(values), *self._row_shape))
         block[..., VALUE], block[..., STATUS], block[..., CUT] = values, statuses, after_hole[:, None]

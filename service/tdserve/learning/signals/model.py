@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.model.arrays import State, States
 from tdserve.learning.model.model import Learned, Model
-from tdserve.learning.signals import blend, features, solves, stages, tracking
+from tdserve.learning.signals import blend, features, schedule, solves, stages, tracking
 from tdserve.learning.signals.screening.records import STEP
 from tdserve.learning.signals.settings import SignalSettings
 from tdserve_client.batch import NO_VALUES, Batch, Rows
@@ -37,7 +37,7 @@ class SignalModel(Model[SignalSettings]):
         state, layout = self.states["signals"], self.settings.layout
         layout.widen(state, 0, layout.narrow)
         state["chosen"].fill(-1)
-        state["tally"].view(tracking.TALLY)["next_solve"] = stages.rows_to_next_solve(0, layout) + 1
+        state["tally"].view(tracking.TALLY)["next_solve"] = schedule.rows_to_next_round(0, layout)
 
     def _check(self, batch: Batch, stream: State) -> None:
         if not batch.observed or batch.phi.is_sparse:
@@ -53,13 +53,14 @@ class SignalModel(Model[SignalSettings]):
         times = NO_VALUES if batch.times is None else batch.times
         out = np.empty((count if each else min(count, 1), *layout.grid, 2))
         statuses, links = np.empty((count, layout.signals), np.int8), np.empty(count, np.int32)
+        given = readings, times, batch.outcomes, out, statuses, links
         while row < count:
             session = self._session
             own = layout.stream(stream, len(session.products))
-            given = readings, times, batch.outcomes, out, statuses, links
-            row, stop = stages.advance(*session[:KERNEL_ARRAYS], *own, *self._fixed, *given, row)
+            arguments: tuple[Any, ...] = (*session[:KERNEL_ARRAYS], *own, *self._fixed, *given, row)
+            row, stop = stages.advance(*arguments)
             if stop == stages.DUE:
-                stages.learn_waiting(session, layout)
+                schedule.do_what_is_due(session, layout)
             elif stop == stages.NEEDS_CALENDAR:
                 layout.widen(self.states["signals"], layout.narrow, layout.wide)
                 self._session = layout.session(self.states["signals"])
@@ -123,7 +124,7 @@ class SignalModel(Model[SignalSettings]):
 
     def nonzero(self) -> int:
         session = self._session
-        used = session.shared_weights.any(axis=(0, 1, 2))
+        used = np.asarray(session.shared_weights.any(axis=(0, 1, 2)))
         used[session.chosen[session.small_weights[:, :, solves.SMALL_FITS - 1] != 0]] = True
         return int(np.count_nonzero(used))
 

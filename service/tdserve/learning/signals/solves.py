@@ -25,8 +25,7 @@ from tdserve.learning.kernels.jit import (
     inlined,
     kernel,
 )
-from tdserve.learning.signals import features
-from tdserve.learning.signals.features import AVERAGES, DECAYS, WAVES
+from tdserve.learning.signals.features import AVERAGES, CALENDAR, DECAYS, WAVES
 from tdserve.learning.signals.records import TINY, array_of
 
 SMALL_FITS = 3
@@ -39,40 +38,47 @@ SHARED_FITS = len(SHARED_RIDGES)
 FULL_TURN = 1.1  # periods; before one has passed, the calendar could only extrapolate
 
 
-def usable_features(signals: int, width: int, covered: float) -> Ints:
-    """All but those parts of the calendar whose period the readings have not covered."""
-    usable = np.ones(width, dtype=bool)
-    start = features.width(signals, timed=False)
-    for _, period, count in features.CALENDAR:
-        usable[start : start + count] = covered > FULL_TURN * period
-        start += count
-    return np.flatnonzero(usable).astype(np.int32)
+class Problem:
+    """What the fits have in common."""
 
+    def __init__(self, products: Floats, signals: int, seconds_covered: float) -> None:
+        self._products, self._bias = products, signals * AVERAGES
+        sums = products.diagonal()[: self._bias]
+        # Ridges and thresholds grow with this count, so that a signal that is constant or missing changes nothing.
+        self._moved = max(int(np.count_nonzero(sums[::AVERAGES])), 1)
+        # Ridges are in units of each average's mean square, so that a signal's own units cancel.
+        self._squares = np.ones(len(products))
+        np.divide(sums, max(products[self._bias, self._bias], 1.0), out=self._squares[: self._bias], where=sums > TINY)
+        usable, start = np.ones(len(products), dtype=bool), self._bias + 1
+        for _, period, count in CALENDAR:
+            usable[start : start + count] = seconds_covered > FULL_TURN * period
+            start += count
+        self._usable = np.flatnonzero(usable).astype(np.int32)
 
-def mean_squares(products: Floats, signals: int) -> Floats:
-    """Of each average's distance, and 1 for the other features. Ridges are in these units, so a signal's own cancel."""
-    bias = signals * AVERAGES
-    squares = np.ones(len(products))
-    np.divide(products.diagonal()[:bias], products[bias, bias], out=squares[:bias])
-    return np.where(squares > TINY, squares, 1.0)
+    def solve_shared(self, returns: Floats, fit: int, weights: Floats) -> None:
+        (signal_ridge, slot_ridge), usable, bias = SHARED_RIDGES[fit], self._usable, self._bias
+        ridges = np.where(usable > bias + 2 * WAVES, slot_ridge, 1 + signal_ridge * self._moved * (usable < bias))
+        scales = 1 / np.sqrt(self._squares[usable])
+        matrix = self._products.take(usable, 0).take(usable, 1)
+        matrix *= scales
+        matrix *= scales[:, None]
+        matrix.flat[:: len(usable) + 1] += ridges
+        right = returns.take(usable, -1) * scales
+        solution = np.linalg.solve(matrix.T, right.reshape(-1, len(usable)).T)  # LAPACK copies these the fastest
+        weights[..., usable] = solution.T.reshape(right.shape) * scales
 
-
-def moved_signals(products: Floats, signals: int) -> int:
-    """Ridges and thresholds grow with this count, so that a signal that is constant or missing changes nothing."""
-    return max(int(np.count_nonzero(products.diagonal()[: signals * AVERAGES : AVERAGES])), 1)
-
-
-def solve_shared(products: Floats, returns: Floats, squares: Floats, usable: Ints, signals: int, out: Floats) -> None:
-    bias, moved = signals * AVERAGES, moved_signals(products, signals)
-    scales = 1 / np.sqrt(squares[usable])
-    matrix = products.take(usable, 0).take(usable, 1) * scales * scales[:, None]
-    right = returns.reshape(-1, len(products))[:, usable] * scales
-    diagonal = matrix.diagonal().copy()
-    weights = out.reshape(len(right), SHARED_FITS, -1)
-    for fit, (signal_ridge, slot_ridge) in enumerate(SHARED_RIDGES):
-        ridges = np.where(usable > bias + 2 * WAVES, slot_ridge, 1 + signal_ridge * moved * (usable < bias))
-        np.fill_diagonal(matrix, diagonal + ridges)
-        weights[:, fit, usable] = np.linalg.solve(matrix, right.T).T * scales
+    def solve_small(
+        self, returns: Floats, targets: Ints, gammas: Floats, losses: Floats, chosen: Ints, weights: Floats
+    ) -> None:
+        """`chosen` gets each prediction's features, then -1, and `weights` those of each fit in the same order."""
+        usable, bias = self._usable, self._bias
+        common = usable[(usable >= bias) & (usable <= bias + 2 * WAVES)]
+        by_chance = (math.log(self._moved * AVERAGES) + 1) * losses  # the best of so many features may gain this
+        width = int(common[-1]) + 1
+        scratch = np.empty((MOST_CHOSEN, width)), np.empty((3, width)), np.empty((2, MOST_CHOSEN))
+        _solve_small(
+            self._products, returns, self._squares, common, targets, bias, gammas, by_chance, *scratch, chosen, weights
+        )
 
 
 @inlined
@@ -173,26 +179,3 @@ def _solve_small(
                 order[at] = -1
             for fit, size in enumerate((FAST_AVERAGES, fixed, count)):
                 _substitute(factor, pivots, order, parts, size, weights[target, horizon, fit])
-
-
-def solve_small(
-    products: Floats,
-    returns: Floats,
-    squares: Floats,
-    usable: Ints,
-    signals: int,
-    targets: Ints,
-    gammas: Floats,
-    losses: Floats,
-    chosen: Ints,
-    weights: Floats,
-) -> None:
-    """`chosen` gets each prediction's features, then -1, and `weights` those of each fit in the same order."""
-    bias = signals * AVERAGES
-    common = usable[(usable >= bias) & (usable <= bias + 2 * WAVES)]
-    width = int(common[-1]) + 1
-    scratch = np.empty((MOST_CHOSEN, width)), np.empty((3, width)), np.empty((2, MOST_CHOSEN))
-    by_chance = (
-        math.log(moved_signals(products, signals) * AVERAGES) + 1
-    ) * losses  # the best of so many may gain this
-    _solve_small(products, returns, squares, common, targets, bias, gammas, by_chance, *scratch, chosen, weights)

@@ -1,25 +1,21 @@
-"""The way of a reading: clock, screening, features, forecasts and blend in one kernel; then sums and solves."""
+"""The way of a reading: clock, screening, features, forecasts and blend, in one kernel."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve.learning.algorithms.base import TD_ERROR, VALUE, NotFiniteError
-from tdserve.learning.algorithms.one_thread import one_thread
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE
 from tdserve.learning.kernels.jit import INDICES, INT, MATRIX, STRIDED_MATRIX, VECTOR, Floats, Ints, inlined, kernel
-from tdserve.learning.signals import blend, clock, features, solves, sums, tracking
+from tdserve.learning.signals import blend, clock, features, sums, tracking
 from tdserve.learning.signals.records import Record, Records, array_of
 from tdserve.learning.signals.screening.records import CODE, DOUBTED, JUMP, MISSING, OPEN, SIGNAL, STEP
 from tdserve.learning.signals.screening.verdicts import screen
-from tdserve.learning.signals.state import Layout, Session
 from tdserve_client.batch import LARGEST, TERMINATED, TRUNCATED
 
 Codes = NDArray[np.int8]
 BEGINS, FOLLOWS, AFTER_HOLE = range(3)  # how a reading stands to the one before
 DONE, DUE, NEEDS_CALENDAR = range(3)  # why `advance` stopped
-# The rows from one solve to the next: an eighth of those so far up to a block's worth, and never under a 32nd.
-EARLY_SHARE, LATE_SHARE, LONGEST_WAIT = 8, 32, 2**16
 
 
 @kernel(VECTOR, STRIDED_MATRIX)
@@ -128,37 +124,3 @@ def advance(
         if tally.waiting == len(rows) or tally.rows >= tally.next_solve:
             return row, DUE
     return row, DONE
-
-
-def learn_waiting(session: Session, layout: Layout) -> None:
-    """Add the waiting rows to the sums, and solve if that is due."""
-    tally = session.tally[0]
-    waiting, rows = int(tally["waiting"]), int(tally["rows"])
-    with one_thread(), np.errstate(all="ignore"):
-        parts = session.rows, session.traces, session.offsets, session.td_errors
-        sums.add_rows(session.products, session.returns, *(part[:waiting] for part in parts))
-        tally["waiting"] = 0
-        if rows >= tally["next_solve"]:
-            _solve(session, layout)
-            tally["next_solve"] = rows + rows_to_next_solve(rows, layout)
-
-
-def rows_to_next_solve(rows: int, layout: Layout) -> int:
-    """A solve costs more with more signals, and so little can be learned of them from a few rows."""
-    early = min(max(rows // EARLY_SHARE, 1, layout.signals // 32 * 4), layout.capacity)
-    return min(max(early, rows // LATE_SHARE), LONGEST_WAIT)
-
-
-def _solve(session: Session, layout: Layout) -> None:
-    products, returns, signals = session.products, session.returns, layout.signals
-    squares = solves.mean_squares(products, signals)
-    usable = solves.usable_features(signals, len(products), session.tally["covered"][0])
-    least_losses = session.losses[..., : blend.SHARED + layout.shared_fits].min(axis=-1)
-    solves.solve_small(
-        products, returns, squares, usable, signals, layout.targets, layout.gammas, least_losses, session.chosen,
-        session.small_weights,
-    )  # fmt: skip
-    if layout.shared_fits:
-        solves.solve_shared(products, returns, squares, usable, signals, session.shared_weights)
-    if not math.isfinite(session.small_weights.sum() + session.shared_weights.sum()):
-        raise NotFiniteError

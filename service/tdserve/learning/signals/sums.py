@@ -10,6 +10,8 @@ phi p + z delta. Rows wait until there are enough for one matrix product.
 from tdserve.learning.kernels.jit import Floats, inlined
 from tdserve.learning.signals.records import flushed
 
+STRIP = 128  # rows of the matrix at a time, which stay in the cache while they are mirrored
+
 
 @inlined
 def follow_traces(traces: Floats, gammas: Floats, phi: Floats, continues: bool, before: Floats) -> None:
@@ -23,6 +25,9 @@ def follow_traces(traces: Floats, gammas: Floats, phi: Floats, continues: bool, 
 
 def add_rows(products: Floats, returns: Floats, rows: Floats, traces: Floats, offsets: Floats, errors: Floats) -> None:
     """Traces are by row and horizon; offsets and TD errors by row, horizon and target."""
-    products += rows.T @ rows
+    for start in range(0, len(products), STRIP):
+        strip, stop = slice(start, start + STRIP), start + STRIP
+        products[strip, :stop] += rows[:, strip].T @ rows[:, :stop]
+        products[:start, strip] = products[strip, :start].T
     for horizon in range(traces.shape[1]):
         returns[:, horizon] += offsets[:, horizon].T @ rows + errors[:, horizon].T @ traces[:, horizon]

@@ -21,6 +21,7 @@ COUNTS = (
     "rows",  # readings of all streams
     "waiting",  # rows not yet in the sums
     "next_solve",  # at so many rows
+    "next_part",  # of the round of solves
     "episodes",
     "truncated",
     "set_aside",
