@@ -11,7 +11,7 @@ from tdserve.learning.kernels.jit import Floats, inlined
 from tdserve.learning.signals.clock import DAY
 from tdserve.learning.signals.records import Record, Records, flushed
 
-DECAYS = np.array([0.5, 0.8, 0.95, 0.99, 0.999])
+DECAYS = np.array([0.5, 0.8, 0.95, 0.99, 0.9998])
 AVERAGES = len(DECAYS)
 # A stream keeps a row for each signal: the distances, what jumps would have added to them, and the averages' age.
 LEFT_OUT, AGE, KEPT = AVERAGES, 2 * AVERAGES, 2 * AVERAGES + 1
