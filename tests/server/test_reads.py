@@ -167,19 +167,19 @@ def as_shown(document):
     return [shown for group in groups.values() for shown in group]
 
 
-def test_the_examples_of_the_docs_page_work_from_top_to_bottom(small):
-    assert "/openapi.json" in small.http.get("/docs").text
+def test_the_examples_of_the_docs_page_work_from_top_to_bottom(on_sqlite):
+    assert "/openapi.json" in on_sqlite.http.get("/docs").text
     tried, snapshot = set(), None
-    for template, method, operation in as_shown(small.http.get("/openapi.json").json()):
+    for template, method, operation in as_shown(on_sqlite.http.get("/openapi.json").json()):
         named = {p["name"]: p["examples"] for p in operation.get("parameters", ()) if p["in"] == "path"}
         path = template.format(**{name: next(iter(shown.values()))["value"] for name, shown in named.items()})
         if method == "put" and path.endswith("/snapshot"):
-            small.http.put(path, content=snapshot, params={"replace": True}).raise_for_status()
+            on_sqlite.http.put(path, content=snapshot, params={"replace": True}).raise_for_status()
             continue
         form = operation.get("requestBody", {}).get("content", {}).get("application/json")
         for number, example in enumerate(form["examples"].values() if form else [{"value": None}]):
             other = f"-{number}" if method == "put" and number else ""  # other settings need another name
-            response = small.http.request(method, path + other, json=example["value"])
+            response = on_sqlite.http.request(method, path + other, json=example["value"])
             assert response.is_success, (method, path, response.text)
             snapshot = response.content
         tried.add(path.rpartition("/")[2])
@@ -224,4 +224,4 @@ def test_a_question_on_the_socket_is_answered_in_its_turn(server, binary):
     assert [answers[n] for n in (0, 2, -1)] == [
         {"applied": 0, "steps": steps, "value": value} for steps, value in enumerate((0, 1, 1.5))
     ]
-    assert [answer["field"] for answer in answers[3:7]] == ["predict.phi", "predict.phi.indices[0]", "seq", "reward"]
+    assert [answer["field"] for answer in answers[3:7]] == ["predict.phi", "predict.phi.indices[0]", "seq", "phi"]

@@ -1,7 +1,9 @@
 """compose.yaml's own commands and environment, as plain processes. Only the port and the volume's path are changed."""
 
+import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +48,7 @@ def test_both_simulators_feed_the_server_which_keeps_its_store_in_the_volume(tmp
         given = services[service].get("environment", {})
         environment = {name: value.replace(f":{inner_port}", f":{server.port}") for name, value in given.items()}
         return TDSERVE + command, clean_environment(
-            PYTHONPATH=str(tmp_path), TDSERVE_PORT=str(server.port), **environment
+            PYTHONPATH=os.pathsep.join([str(tmp_path), *filter(None, sys.path)]), TDSERVE_PORT=str(server.port), **environment
         )
 
     def steps():
