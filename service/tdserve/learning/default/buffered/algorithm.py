@@ -1,6 +1,5 @@
 """`buffered-lstd` as an algorithm: rows go into the buffer, and a solve is spread over the rows between two ticks."""
 
-import math
 import weakref
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from tdserve_client.errors import InvalidInput
 BUFFER_MIB = 128.0
 NEARLY_FULL = 15 / 16  # the rest is for the rows that arrive during the last solve
 SOLVE_SLICES, PART_SLICES = 256, 14  # a solve has at most about so many, and so many more for each part of its rows
-LAG = 20  # `predict` may leave out one in so many of the transitions that the buffer could hold
+LAG, LONGEST_LAG = 20, 4096  # `predict` may leave out the last twentieth of the transitions, up to so many
 # Of "pending": the rows that the solve in progress reads, or 0; the transitions before it began; whether it gives the
 # rows up; and how many there were when that was last done.
 PENDING_ROWS, BEGUN, CLOSING, LAST_FULL = range(4)
@@ -55,8 +54,13 @@ class BufferedLstd(Algorithm):
             "pending": ArraySpec((LAST_FULL + 1,), np.int64),
         }
         held = min(task.features, most.features)
-        self.workspace_bytes = 6 * most.entries + 200 * most.rows + 3500 * min(held, 2**16) + 600 * held
-        self.workspace_bytes += task.features * (4 + 16 * task.rewards)
+        self.workspace_bytes = (
+            6 * most.entries  # the matrix
+            + 240 * most.rows  # its steps, and the lanes' values
+            + lanes.workspace_bytes(held)
+            + task.rewards * (16 * task.features + 140 * held + 8 * most.rows)  # the arrays that replace the state's
+            + 4 * task.features  # each one's column
+        )
         self._progress: dict[int, _Progress] = {}  # by the id of each one's owner
 
     def start(self, state: State) -> None:
@@ -77,9 +81,8 @@ class BufferedLstd(Algorithm):
             elif reached == tick:
                 self._tick(state)
             elif state["pending"].item(PENDING_ROWS):
-                progress = self._in_progress(state)
-                if not progress.job.is_done:
-                    progress.job.advance(math.ceil(progress.slices_a_row * (reached - done)))
+                _, begun, job, pace = self._in_progress(state)
+                job.advance_to(int(pace * (transitions + reached - done - begun)))
             done = reached
         return carry
 
@@ -98,7 +101,7 @@ class BufferedLstd(Algorithm):
         return Solution(Job(refit.run(self._fit, [True] * self.task.rewards, rows)).finish()["theta"])
 
     def lag(self, steps: int) -> int:
-        return min(max(steps // LAG, min(steps // 4, 64)), self._buffer.most.rows // LAG)
+        return min(max(steps // LAG, min(steps // 4, 64)), LONGEST_LAG)
 
     def report(self, state: State, reward: int) -> dict[str, Any]:
         return {"changes": [at for at in state["changes"][reward].tolist() if at]}

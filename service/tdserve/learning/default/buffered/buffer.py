@@ -258,7 +258,8 @@ def _append(
             found = _non_zeros(phi_next if side else phi, t, k, places[side], numbers[side])
             count, next_count = (count, found) if side else (found, 0)
         added = _length(count, k) + _length(next_count, k)
-        too_varied = min(k, counts[FEATURES] + added) > most_features
+        new_features = k if 3 * max(count, next_count) > k else count + next_count  # at most
+        too_varied = min(k, counts[FEATURES] + new_features) > most_features
         if counts[ROWS] + 2 > room or counts[ENTRIES] + added > len(entries) or too_varied:
             counts[WANTED] = counts[ENTRIES] + added
             return t

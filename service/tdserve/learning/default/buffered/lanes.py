@@ -20,7 +20,9 @@ TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9])
 PLAIN, RECENT = 0, LANES - 1
 OLD_SHARE = 0.03  # the older rows' weight in all, against the recent ones', so that states not seen since keep a value
 DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts and traces
-SAMPLE, RANK = 256, 128  # the block's main directions, from so many rows; more cost more than the iterations they save
+SAMPLE = 256  # rows that give the block's main directions; more cost more than the iterations that they save
+SAMPLE_VALUES = 2**22
+FLATTEST = 1e-3  # of a column's variance: the least that any direction is taken to have
 TOLERANCE = 1e-3  # of the first residual. Each solve starts from the last
 BASIS_VECTORS = 2**22  # times features: 128 MiB of them
 FEWEST_ITERATIONS, MOST_ITERATIONS = 12, 24
@@ -58,14 +60,16 @@ class System:
         self._ridged = self._scales * self._ridges.astype(np.float32)
         yield
         rows = np.flatnonzero(matrix.has_step)
-        sample = matrix.block[rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE)).astype(int)]]
+        count = min(len(rows), SAMPLE, 1 + SAMPLE_VALUES // matrix.columns.common)
+        sample = matrix.block[rows[np.linspace(0, len(rows) - 1, count).astype(int)]]
         sample = np.vstack([sample / max(len(sample), 1) ** 0.5, matrix.columns.means])
         is_narrow = sample.shape[1] <= len(sample)
         gram = sample.T @ sample if is_narrow else sample @ sample.T
         yield
         powers, turn = np.linalg.eigh(gram)
         yield
-        floor = max(powers[-RANK] if len(powers) > RANK else 0.0, 1e-3, 1e-14 * powers[-1])
+        rank = count // 2 if count < len(rows) else SAMPLE // 2  # a sample's weaker directions are mostly chance
+        floor = max(powers[-rank - 1] if len(powers) > rank else 0.0, FLATTEST, 1e-14 * powers[-1])
         powers, turn = powers[powers > floor], turn[:, powers > floor]
         self._main = turn.T if is_narrow else (turn / np.sqrt(powers)).T @ sample
         self._rest_scale = (floor * matrix.count * self._sizes + self._ridges) ** -0.5
@@ -124,6 +128,12 @@ class System:
         head = head.astype(float)
         scaled: Floats = self._rest_scale * head + self._main.T @ (self._main_scales * (self._main @ head))
         return scaled
+
+
+def workspace_bytes(features: int) -> int:
+    """For the basis, the sample, and some twenty vectors."""
+    basis = min((THOROUGH * MOST_ITERATIONS + 1) * features, max(BASIS_VECTORS, FEWEST_ITERATIONS * features))
+    return 4 * LANES * (basis + 20 * features) + 20 * min(SAMPLE * features, SAMPLE_VALUES + features) + 2**22
 
 
 def _iterations(matrix: Matrix, thorough: bool) -> int:
