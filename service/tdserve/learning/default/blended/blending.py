@@ -35,12 +35,14 @@ class Blending(Blockwise):
             system = sums.system(state, AGES if has_short_memories(counts.item(LEARNED), counts.item(LIVE)) else 1)
             candidates.solve(system, system.b, state["candidates"])
             counts[LIVE] = len(system.live)
-        state["theta"][:] = self._blend(state)
-        ages, calmest = state["shares"] @ AGE_OF_CANDIDATE, state["calmest_age"]
-        np.minimum(calmest, ages, out=calmest)
-        for reward in (ages > calmest + SHORTER).nonzero()[0]:
-            changes.note(state, reward)
-            calmest[reward] = ages[reward]
+        self._blend(state)
+        ages, calmest = state["shares"].dot(AGE_OF_CANDIDATE), state["calmest_age"]
+        if np.count_nonzero(ages) or np.count_nonzero(calmest):
+            np.minimum(calmest, ages, out=calmest)
+            following = state["shares"][:, SHORT:].sum(axis=1) > 0.5
+            for reward in np.flatnonzero(following & (ages > calmest + SHORTER)).tolist():
+                changes.note(state, reward)
+                calmest[reward] = ages[reward]
 
     def solution(self, state: State) -> Solution:
         """Only the candidates that have a share are solved for."""
@@ -54,10 +56,13 @@ class Blending(Blockwise):
             candidates.solve(
                 system, b.reshape(len(b), -1, b.shape[-1]), found.reshape(-1, *found.shape[2:]), heavy=heavy
             )
-            return judge.blend(found, shares)
+            return np.vecmat(shares, found)
 
-        return Solution(self._blend(state), StandardErrors(system, shadow_weights))
+        self._blend(state)
+        return Solution(state["theta"], StandardErrors(system, shadow_weights))
 
-    def _blend(self, state: State) -> Floats:
-        blend = judge.blend(state["candidates"], state["shares"])
-        return blend + self.origin if len(self.origin) else blend
+    def _blend(self, state: State) -> None:
+        """The shares multiply the light candidate and the steps from it."""
+        np.vecmat(state["shares"], state["candidates"], out=state["theta"])
+        if len(self.origin):
+            state["theta"] += self.origin

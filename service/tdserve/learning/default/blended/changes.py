@@ -11,9 +11,9 @@ def arrays(rewards: int) -> dict[str, ArraySpec]:
 
 
 def note(state: State, reward: int) -> None:
-    """Following one change takes several blocks and solves, which are not noted again."""
+    """Following one change takes several blocks and solves, which are not noted again. Nor are the first swings."""
     changes, counts = state["changes"][reward], state["counts"]
-    if not changes[-1] or counts[LEARNED] - changes[-1] > 4 * max(LONGEST_BLOCK, 4 * counts[LIVE]):
+    if counts[LEARNED] - changes[-1] >= 4 * max(LONGEST_BLOCK, 2 * counts[LIVE]):
         changes[:] = [*changes[1:], counts[LEARNED]]
 
 

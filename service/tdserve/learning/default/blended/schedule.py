@@ -15,14 +15,20 @@ def block_length(learned: int) -> int:
 
 def rows_between_solves(learned: int, live: int) -> float:
     """A solve costs about as much as 4k dense rows, and far more sparse ones, so wide sessions wait longer."""
-    if learned < 20 * live:
-        return min(learned * min(max(0.2, live / 1000), 1), 4 * live)
-    return max(4 * live, min(learned / 10, live**2 / 32))
+    young = learned * min(max(0.2, live / 600), 1)
+    old = max(4 * live, min(learned / 10, live**2 / 32), min(learned / 100, 2 * LONGEST_BLOCK))
+    return min(young, old)
 
 
 def has_short_memories(learned: int, live: int) -> bool:
     """Whether a part of the rows is enough to fit the weights."""
     return learned >= 2 * live
+
+
+@inlined
+def is_settled(learned: int, live: int) -> bool:
+    """Whether the weights are past their first swings."""
+    return learned >= max(2 * LONGEST_BLOCK, 16 * live)
 
 
 @inlined

@@ -7,16 +7,16 @@ the older layers are forgotten. That makes A depend on the reward, and so reward
 import numpy as np
 
 from tdserve.learning.algorithms.base import Algorithm, Solution, Task
-from tdserve.learning.default.blended import changes, products, selection, sums
+from tdserve.learning.default.blended import candidates, changes, deflation, products, selection, sums
 from tdserve.learning.default.blended.blocks import Block
 from tdserve.learning.default.blended.blockwise import Blockwise
-from tdserve.learning.default.blended.candidates import LARGEST_WEIGHT
-from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, has_short_memories
+from tdserve.learning.default.blended.candidates import CANDIDATES, LARGEST_WEIGHT, LIGHT
+from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, LONGEST_BLOCK, SOLVED_AT
 from tdserve.learning.default.blended.selection import Tableau
 from tdserve.learning.default.blended.standard_errors import StandardErrors
 from tdserve.learning.default.blended.sums import UNIT, System
 from tdserve.learning.kernels.jit import Floats
-from tdserve.learning.model.arrays import State, for_rewards
+from tdserve.learning.model.arrays import ArraySpec, State, for_rewards, zeros
 
 SHADOWS = 128  # with fewer, the noise in their own size would let some of a thousand idle features through
 
@@ -25,15 +25,25 @@ class Selecting(Blockwise):
     def __init__(self, task: Task) -> None:
         super().__init__(task, SHADOWS)
         self.origin = np.zeros(0)
+        self.arrays |= {"unselected": ArraySpec((task.features,)), "energy": ArraySpec((deflation.ENERGIES,))}
 
     def learn_block(self, state: State, block: Block, rewards: Floats) -> None:
-        sums.add(state, block, rewards, products.td_errors(block, rewards, state["theta"][0]))
+        """The noise is the smaller of the TD errors with the features kept and with all, as either may be far off."""
+        rho = state["block_rho"][: len(rewards)]
+        both = (products.td_errors(block, rewards, theta) for theta in (state["theta"][0], state["unselected"]))
+        noise = min(both, key=lambda errors: np.linalg.norm(rho @ errors**2))
+        deflation.deflate_and_record(
+            state["shadows"], state["energy"], noise[:, 0], rewards[:, 0], rho, state["counts"][LEARNED]
+        )
+        sums.add(state, block, rewards, noise)
 
     def renew(self, state: State, solve: bool) -> None:
         if solve:
             system, tableau = self._select(state)
             state["theta"][0] = self._weights(system, tableau, tableau.b)
-            state["counts"][LIVE] = len(system.live)
+            found = np.empty((1, CANDIDATES, self.features))
+            candidates.solve(system._replace(a=system.a[:1]), system.b[0][None], found, heavy=False)
+            state["unselected"][:], state["counts"][LIVE] = found[0, LIGHT], len(system.live)
 
     def solution(self, state: State) -> Solution:
         system, tableau = self._select(state)
@@ -42,7 +52,8 @@ class Selecting(Blockwise):
 
     def adopt(self, earlier: Algorithm, state: State, rewards: list[int]) -> State:
         """From a learner with another `eta`, or with none, which has fewer shadows and another origin."""
-        adopted = for_rewards(state, self.arrays, rewards)
+        shared = {name: spec for name, spec in self.arrays.items() if name in state}
+        adopted = zeros(self.arrays) | for_rewards(state, shared, rewards)
         adopted["shadows"] = np.pad(
             adopted["shadows"], [(0, 0), (0, SHADOWS - state["shadows"].shape[1]), (0, 0), (0, 0)]
         )
@@ -53,13 +64,15 @@ class Selecting(Blockwise):
     @np.errstate(all="ignore")
     def _select(self, state: State) -> tuple[System, Tableau]:
         counts = state["counts"]
-        system = sums.system(state, AGES if has_short_memories(counts.item(LEARNED), counts.item(LIVE)) else 1)
+        system = sums.system(state, AGES if counts[LEARNED] >= 4 * max(LONGEST_BLOCK, counts[LIVE]) else 1)
         shadows, eta = system.scaled(state["shadows"][:, :, 0]), self.task.settings.eta
-        tableau = selection.select(
-            system, shadows[0], eta * state["layer_rows"].sum() if isinstance(eta, float) else None
-        )
+        if isinstance(eta, float):
+            tableau = selection.by_residual(system, shadows[0], eta * state["layer_rows"].sum())
+        else:
+            tableau = selection.by_noise(system, shadows[0])
+        unfaded = (counts[LEARNED] - counts[SOLVED_AT]) / state["layer_rows"].sum()
         for age in range(len(system.a) - 1, 0, -1):
-            if system.shares[age] < 0.5 and selection.contradicts(system, age, shadows, tableau):
+            if 0 < system.shares[age] < 0.5 and selection.contradicts(system, age, shadows, tableau, unfaded):
                 sums.forget(state, age)
                 changes.note(state, 0)
                 return self._select(state)

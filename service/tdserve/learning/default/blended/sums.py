@@ -14,7 +14,7 @@ import numba
 import numpy as np
 
 from tdserve.learning.default.blended import products
-from tdserve.learning.default.blended.blocks import BLOCK, NONZERO, SQUARES, TOTAL, Block
+from tdserve.learning.default.blended.blocks import BLOCK, COUNTS, NONZERO, SQUARES, TOTAL, Block
 from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, PENDING, SOLVED_AT, USED, memory
 from tdserve.learning.kernels.jit import (
     INDICES,
@@ -30,13 +30,12 @@ from tdserve.learning.kernels.jit import (
 )
 from tdserve.learning.model.arrays import ArraySpec, State
 
-SHADOW_LAYERS = numba.float64[:, :, :, ::1]
+OUT_LAYERS = numba.float64[:, :, :, ::1]
 NEVER_ACTIVE = 1e-200  # a column whose squares sum to less has no usable scale
 FAINT = 1e-4  # the least scale, or a bump seen only in its far tail would get a huge weight
 SETTLING_ROWS = 40  # the half-life of a column's offset in its spread: a sensor may only seem still at first
-LONGEST_RUN = 8  # of rows that go to one shadow, so that a matrix product can add them
+ROUND_ROWS = 512  # in which each shadow gets one run of rows. A run is added by one matrix product
 UNIT, SPREAD, VISITS, B_ONE = range(4)  # the rows of System.columns
-_LAYERED = ("a", "b", "shadows", "layer_rows")
 
 
 class System(NamedTuple):
@@ -83,14 +82,12 @@ def add(state: State, block: Block, rewards: Floats, noise: Floats) -> None:
 
 def seep(state: State) -> None:
     """Age the rows by as many as have been learned since the last solve."""
-    counts = state["counts"].tolist()
-    for name in _LAYERED:
-        _seep(state[name].reshape(AGES, -1), counts[LEARNED] - counts[SOLVED_AT], counts[LEARNED], counts[LIVE])
+    _seep(state["counts"], state["a"], state["b"], state["shadows"], state["layer_rows"])
 
 
 def forget(state: State, age: int) -> None:
     """Keep only the rows of this age."""
-    for name in _LAYERED:
+    for name in ("a", "b", "shadows", "layer_rows"):
         state[name][:age] = 0
 
 
@@ -112,7 +109,7 @@ def _random_bits(row: int) -> int:
     return np.int64(x >> np.uint64(33))  # type: ignore[return-value]
 
 
-@kernel(*BLOCK, MATRIX, OUT_MATRIX, MATRIX, INT, OUT_MATRICES, OUT_MATRICES, SHADOW_LAYERS, OUT_MATRIX)
+@kernel(*BLOCK, MATRIX, OUT_MATRIX, MATRIX, INT, OUT_MATRICES, OUT_MATRICES, OUT_LAYERS, OUT_MATRIX)
 def _add(
     z: Floats, d: Floats, columns: Ints, starts: Ints, rewards: Floats, noise: Floats, ending: Floats, learned: int,
     a: Floats, b: Floats, shadows: Floats, b_one: Floats,
@@ -125,20 +122,28 @@ def _add(
         sign = 1.0 - 2 * (_random_bits(learned + t) & 1)
         for reward in range(noise.shape[1]):
             noise[t, reward] *= sign
-    run = min(1 + learned // 256, LONGEST_RUN)
+    run = min(1 + learned // ROUND_ROWS, ROUND_ROWS // shadows.shape[1])
     shadow = learned if run == 1 else _random_bits(learned) >> 1  # in turn at first, so that few rows share one
     for first in range(0, rows, run):
         products.add_traces(shadows[-1, shadow % shadows.shape[1]], noise, block, first, min(first + run, rows))
         shadow += 1
 
 
-@kernel(OUT_MATRIX, INT, INT, INT)
-def _seep(layers: Floats, rows: int, learned: int, live: int) -> None:
+@inlined
+def _pass_on(layers: Floats, age: int, kept: float) -> None:
+    size = len(layers) // AGES
+    older, newer = layers[(age - 1) * size :], layers[age * size :]
+    for j in range(size):
+        older[j] += (1 - kept) * newer[j]
+        newer[j] = kept * newer[j] if abs(newer[j]) > 1e-280 else 0.0  # denormal numbers are slow
+
+
+@kernel(COUNTS, OUT_MATRICES, OUT_MATRICES, OUT_LAYERS, OUT_VECTOR)
+def _seep(counts: Ints, a: Floats, b: Floats, shadows: Floats, layer_rows: Floats) -> None:
     for age in range(1, AGES):
-        kept, older, newer = math.exp(-rows / memory(age, learned, live)), layers[age - 1], layers[age]
-        for j in range(len(newer)):
-            older[j] += (1 - kept) * newer[j]
-            newer[j] = kept * newer[j] if abs(newer[j]) > 1e-280 else 0.0  # denormal numbers are slow
+        kept = math.exp((counts[SOLVED_AT] - counts[LEARNED]) / memory(age, counts[LEARNED], counts[LIVE]))
+        for layers in (a.reshape(a.size), b.reshape(b.size), shadows.reshape(shadows.size), layer_rows):
+            _pass_on(layers, age, kept)
 
 
 @inlined
