@@ -18,6 +18,7 @@ def take_in(rows: Stretch, column: int, broken: int, stats: Floats, stream: Floa
     max_reward, max_initial, max_discount = stats[at.MAX_REWARD], stats[at.MAX_INITIAL], stats[at.MAX_DISCOUNT]
     impossible, td_square, td_sum = stats[at.IMPOSSIBLE], stats[at.TD_SQUARE], stats[at.TD_SUM]
     horizon, in_episode, is_on_policy = 1 / (1 - max_discount), stream[at.IN_EPISODE] != 0, not stats[at.OFF_POLICY]
+    unscored = returns.load(stream)
     for row in range(rows.start, rows.stop):
         steps, reward, gamma = rows.steps + row + 1, rows.rewards[row, column], discount(rows.outcomes, row)
         value = bounded(rows.predictions[row, 2 * column + VALUE], 1e120)
@@ -40,10 +41,11 @@ def take_in(rows: Stretch, column: int, broken: int, stats: Floats, stream: Floa
         in_episode = not ends_episode(rows.outcomes, row)
         if is_on_policy:
             if (broken >> (row - rows.start)) & 1:
-                returns.cut(stats, stream)
-            returns.follow(stats, stream, value, reward, gamma, ahead)
-            if not in_episode:
-                returns.cut(stats, stream)
+                unscored = returns.close(stats, stream, unscored, True)
+            unscored = returns.follow(unscored, value, reward, gamma, ahead)
+            if not in_episode or unscored.waited_discount < returns.NEGLIGIBLE:
+                unscored = returns.close(stats, stream, unscored, not in_episode)
+    returns.store(stream, unscored)
     stats[at.MAX_REWARD], stats[at.MAX_INITIAL], stats[at.MAX_DISCOUNT] = max_reward, max_initial, max_discount
     stats[at.IMPOSSIBLE], stats[at.TD_SQUARE], stats[at.TD_SUM] = impossible, td_square, td_sum
     stream[at.IN_EPISODE], stream[at.LAST_GAMMA] = in_episode, discount(rows.outcomes, rows.stop - 1)

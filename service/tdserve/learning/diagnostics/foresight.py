@@ -74,16 +74,15 @@ def test_values(rows: Stretch, reward: int, stats: Floats, tests: Floats) -> Non
 def regress_on_sketch(
     rows: Stretch, stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, recent: Floats, values: Floats
 ) -> None:
-    """On-policy a quarter of the rows is enough, and a quarter of those for the sum of their outer products."""
+    """On-policy a quarter of the rows is enough, and an eighth of those for the sum of their outer products."""
     is_off_policy, x = stats[0, at.OFF_POLICY] != 0, sketched[-1]
     for row in range(rows.start, rows.stop):
-        rho, gamma = rows.outcomes[row, RHO], discount(rows.outcomes, row)
+        rho, place = rows.outcomes[row, RHO], (rows.steps + row) & (LONGEST - 1)
         is_off_policy |= abs(rho - 1) > at.RHO_ROUNDING
-        lot = ((rows.steps + row) * 0x9E3779B1 >> 28) & 15  # which follows no short pattern
-        if lot >= 4 and not is_off_policy:
+        if place >= LONGEST // 4 and not is_off_policy:
             continue
-        is_thinned = not is_off_policy and rows.steps + row >= YOUNG
-        sketch.take_in(sketched, rows.phi, row, rows.width, 4.0 * (lot == 0) if is_thinned else 1.0)
+        gamma, is_thinned = discount(rows.outcomes, row), not is_off_policy and rows.steps + row >= YOUNG
+        sketch.take_in(sketched, rows.phi, row, rows.width, 8.0 * (place % 11 == 0) if is_thinned else 1.0)
         is_projected = is_off_policy and rho != 0 and len(recent) == rows.width
         if is_projected:
             remembered_values(rows.phi, row, rows.width, recent, values[0])

@@ -5,90 +5,98 @@ discount since its last member is negligible, its errors join averages over roug
 What a truncation or a break cuts off is filled in with the prediction for the next state.
 """
 
-from tdserve.learning.diagnostics.places import (
-    AHEAD,
-    ERROR_SQUARE,
-    FILLING,
-    LAST_GAMMA,
-    RETURN_MEAN,
-    RETURN_VARIANCE,
-    SCORED,
-    WAITED_DISCOUNT,
-    WAITED_RETURN,
-    WAITING,
-)
-from tdserve.learning.kernels.jit import Floats, inlined
-from tdserve.learning.kernels.rows import fill
+from typing import NamedTuple
+
+from tdserve.learning.diagnostics import places as at
+from tdserve.learning.kernels.jit import Floats, as_tuple, inlined
 
 NEGLIGIBLE = 1e-3  # the discount at which a return counts as complete
 RECENT_RETURNS = 1000
 
-# A cohort's sums, over its members' partial returns G, errors e = G - v, and discounts c on what is still to come.
-COUNT, C, CC, G, GC, GG, EC, EE = range(8)
+
+class Cohort(NamedTuple):
+    """Sums over its members' partial returns g, errors e = g - v, and discounts c on what is still to come."""
+
+    size: float = 0.0
+    c: float = 0.0
+    cc: float = 0.0
+    g: float = 0.0
+    gc: float = 0.0
+    gg: float = 0.0
+    ec: float = 0.0
+    ee: float = 0.0
+
+
+SUMS = len(Cohort._fields)
+
+
+class Open(NamedTuple):
+    """What each transition changes. A kernel keeps it in registers, and the stream keeps it between messages."""
+
+    filling: Cohort
+    waited_return: float  # since the waiting cohort closed
+    waited_discount: float
+    ahead: float  # the last transition's discounted prediction for its next state
+    gamma: float  # and its discount
 
 
 @inlined
-def _advance(cohort: Floats, reward: float, gamma: float) -> None:
+def load(stream: Floats) -> Open:
+    filling = Cohort(*as_tuple(stream[at.FILLING :], SUMS))
+    return Open(filling, stream[at.WAITED_RETURN], stream[at.WAITED_DISCOUNT], stream[at.AHEAD], stream[at.LAST_GAMMA])
+
+
+@inlined
+def store(stream: Floats, now: Open) -> None:
+    _put(stream, at.FILLING, now.filling)
+    stream[at.WAITED_RETURN], stream[at.WAITED_DISCOUNT] = now.waited_return, now.waited_discount
+    stream[at.AHEAD] = now.ahead
+
+
+@inlined
+def follow(now: Open, value: float, reward: float, gamma: float, ahead: float) -> Open:
+    """Take in a transition and its prediction."""
+    size, c, cc, g, gc, gg, ec, ee = now.filling
+    filling = _advanced(Cohort(size + 1, c + 1, cc + 1, g, gc, gg, ec - value, ee + value * value), reward, gamma)
+    return Open(filling, now.waited_return + now.waited_discount * reward, now.waited_discount * gamma, ahead, gamma)
+
+
+@inlined
+def close(stats: Floats, stream: Floats, now: Open, is_cut: bool) -> Open:
+    """Score the waiting cohort. The filling one takes its place, or, if its episode `is_cut`, is scored too."""
+    rest = now.ahead / now.gamma if now.gamma > 1e-50 else 0.0
+    waiting = Cohort(*as_tuple(stream[at.WAITING :], SUMS))
+    _score(stats, _advanced(waiting, now.waited_return + now.waited_discount * rest, 0.0))
+    if is_cut:
+        _score(stats, _advanced(now.filling, rest, 0.0))
+    _put(stream, at.WAITING, Cohort() if is_cut else now.filling)
+    return Open(Cohort(), 0.0, 0.0 if is_cut else 1.0, now.ahead, now.gamma)
+
+
+@inlined
+def _advanced(cohort: Cohort, reward: float, gamma: float) -> Cohort:
     """Add a reward to each member's return, and discount what follows."""
-    weighted = reward * cohort[CC]
-    cohort[EE] += reward * (2 * cohort[EC] + weighted)
-    cohort[GG] += reward * (2 * cohort[GC] + weighted)
-    cohort[G] += reward * cohort[C]
-    cohort[EC] = gamma * (cohort[EC] + weighted)
-    cohort[GC] = gamma * (cohort[GC] + weighted)
-    cohort[C] *= gamma
-    cohort[CC] *= gamma * gamma
+    size, c, cc, g, gc, gg, ec, ee = cohort
+    weighted = reward * cc
+    return Cohort(
+        size, gamma * c, gamma * gamma * cc, g + reward * c, gamma * (gc + weighted), gg + reward * (2 * gc + weighted),
+        gamma * (ec + weighted), ee + reward * (2 * ec + weighted),
+    )  # fmt: skip
 
 
 @inlined
-def _score(stats: Floats, cohort: Floats, rest: float) -> None:
-    """Complete a cohort's returns with the rest of them, and move it into the averages."""
-    count = cohort[COUNT]
-    if count > 0:
-        _advance(cohort, rest, 0.0)
-        stats[SCORED] = min(stats[SCORED], RECENT_RETURNS) + count
-        share, mean = count / stats[SCORED], cohort[G] / count
-        shift = mean - stats[RETURN_MEAN]
-        variance = cohort[GG] / count - mean * mean
-        stats[ERROR_SQUARE] += share * (cohort[EE] / count - stats[ERROR_SQUARE])
-        stats[RETURN_VARIANCE] += share * (variance + (1 - share) * shift * shift - stats[RETURN_VARIANCE])
-        stats[RETURN_MEAN] += share * shift
-        fill(cohort, 0.0)
+def _score(stats: Floats, cohort: Cohort) -> None:
+    """Move a cohort whose returns are complete into the averages."""
+    if cohort.size > 0:
+        stats[at.SCORED] = min(stats[at.SCORED], RECENT_RETURNS) + cohort.size
+        share, mean = cohort.size / stats[at.SCORED], cohort.g / cohort.size
+        shift, variance = mean - stats[at.RETURN_MEAN], cohort.gg / cohort.size - mean * mean
+        stats[at.ERROR_SQUARE] += share * (cohort.ee / cohort.size - stats[at.ERROR_SQUARE])
+        stats[at.RETURN_VARIANCE] += share * (variance + (1 - share) * shift * shift - stats[at.RETURN_VARIANCE])
+        stats[at.RETURN_MEAN] += share * shift
 
 
 @inlined
-def follow(stats: Floats, stream: Floats, value: float, reward: float, gamma: float, ahead: float) -> None:
-    """Take in a transition. `ahead` is the discounted prediction for the next state."""
-    filling, waiting = stream[FILLING : FILLING + 8], stream[WAITING : WAITING + 8]
-    filling[COUNT] += 1
-    filling[C] += 1
-    filling[CC] += 1
-    filling[EC] -= value
-    filling[EE] += value * value
-    _advance(filling, reward, gamma)
-    stream[AHEAD], stream[LAST_GAMMA] = ahead, gamma
-    stream[WAITED_RETURN] += stream[WAITED_DISCOUNT] * reward
-    stream[WAITED_DISCOUNT] *= gamma
-    if stream[WAITED_DISCOUNT] < NEGLIGIBLE:
-        _score_waiting(stats, stream)
-        for n in range(8):
-            waiting[n], filling[n] = filling[n], 0.0
-        stream[WAITED_DISCOUNT] = 1.0
-
-
-@inlined
-def cut(stats: Floats, stream: Floats) -> None:
-    """Score every prediction that still waits: its episode is over."""
-    _score_waiting(stats, stream)
-    _score(stats, stream[FILLING : FILLING + 8], _next_value(stream))
-
-
-@inlined
-def _next_value(stream: Floats) -> float:
-    return float(stream[AHEAD] / stream[LAST_GAMMA]) if stream[LAST_GAMMA] > 1e-50 else 0.0
-
-
-@inlined
-def _score_waiting(stats: Floats, stream: Floats) -> None:
-    _score(stats, stream[WAITING : WAITING + 8], stream[WAITED_RETURN] + stream[WAITED_DISCOUNT] * _next_value(stream))
-    stream[WAITED_RETURN] = stream[WAITED_DISCOUNT] = 0.0
+def _put(stream: Floats, place: int, cohort: Cohort) -> None:
+    for n in range(SUMS):
+        stream[place + n] = cohort[n]

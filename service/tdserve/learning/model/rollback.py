@@ -11,7 +11,7 @@ from tdserve_client.batch import Batch
 
 BATCH_BYTES = 768  # the Python objects around a batch's arrays
 LEAST_HELD = 2**15  # bytes of batches, so that a small state is not copied for every few rows
-REPLAY_SECONDS, BYTE_SECONDS = 0.001, 2e-9  # replay takes at most the first, plus the second for each byte of the copy
+REPLAY_SECONDS, BYTE_SECONDS = 0.001, 8e-9  # replay takes at most the first, plus the second for each byte of the copy
 
 
 def held_bytes(state_bytes: int) -> int:
