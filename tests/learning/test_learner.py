@@ -35,7 +35,7 @@ def test_auto_solves_a_table_of_a_few_thousand_states():
     learner = Learner(gamma=0.9, encoder=[{"type": "one_hot", "size": 2000}])
     learner.learn_many(states[:-1], np.ones(20_000), states[1:])
     assert learner.predict(states[:100]) == pytest.approx(10, abs=0.02)
-    assert learner.weights().nonzero == 300
+    assert learner.predict([1]) == pytest.approx(10, abs=0.5)  # a state that was never seen gets a typical value
 
 
 def test_the_count_of_weights_is_right_from_the_first_transition():

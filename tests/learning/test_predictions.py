@@ -49,6 +49,7 @@ def test_each_equals_a_session_of_its_own_through_a_snapshot_and_a_change():
     for listed, (name, learner) in zip(many.describe()["predictions"], alone.items(), strict=True):
         described = learner.describe()
         assert (listed["name"], listed["status"]) == (name, described["status"])
+        assert listed["diagnostics"].pop("changes", []) == described["diagnostics"].pop("changes", [])
         assert listed["diagnostics"] == pytest.approx(described["diagnostics"])
         assert many.history(name)["points"][-1] == pytest.approx(learner.history()["points"][-1])
 

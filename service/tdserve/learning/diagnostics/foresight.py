@@ -36,6 +36,7 @@ SLOPES = 3
 SHORT_KEEP = math.exp(-LONGEST / 256)  # a change shows within a few hundred rows, and is forgotten within a thousand
 LARGEST = 1e60  # of an error or a guess, so that the squares of products stay finite
 LUCK = 3.5  # standard errors, which a normal sum passes once in 2,000 looks
+HINT, GROWN = 1.5, 1.15  # standard errors, or times the usual squared error: steady data passes either rarely
 MATTERS = 0.05  # of the values' size: a smaller error in them is no reason to go on
 
 
@@ -74,25 +75,32 @@ def test_values(rows: Stretch, reward: int, stats: Floats, tests: Floats) -> Non
 def regress_on_sketch(
     rows: Stretch, stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, recent: Floats, values: Floats
 ) -> None:
-    """On-policy a quarter of the rows is enough, and an eighth of those for the sum of their outer products."""
-    is_off_policy, x = stats[0, at.OFF_POLICY] != 0, sketched[-1]
+    """On-policy, a quarter of the rows is enough until a test gives a hint; and fewer for the outer products."""
+    is_off_policy, is_watchful, x = stats[0, at.OFF_POLICY] != 0, False, sketched[-1]
+    for reward in range(len(stats)):
+        is_watchful |= stats[reward, at.WATCHFUL] != 0
     for row in range(rows.start, rows.stop):
         rho, place = rows.outcomes[row, RHO], (rows.steps + row) & (LONGEST - 1)
         is_off_policy |= abs(rho - 1) > at.RHO_ROUNDING
-        if place >= LONGEST // 4 and not is_off_policy:
+        is_usual = is_off_policy or place < LONGEST // 4
+        if not (is_usual or is_watchful):
             continue
-        gamma, is_thinned = discount(rows.outcomes, row), not is_off_policy and rows.steps + row >= YOUNG
-        sketch.take_in(sketched, rows.phi, row, rows.width, 8.0 * (place % 11 == 0) if is_thinned else 1.0)
+        gamma, weight = discount(rows.outcomes, row), float(is_usual)
+        if rows.steps + row >= YOUNG and not is_off_policy:
+            weight *= 8 * (place % 11 == 0)
+        sketch.take_in(sketched, rows.phi, row, rows.width, weight)
         is_projected = is_off_policy and rho != 0 and len(recent) == rows.width
         if is_projected:
             remembered_values(rows.phi, row, rows.width, recent, values[0])
             remembered_values(rows.phi_next if gamma else rows.phi, row, rows.width, recent, values[1])
         for reward in range(len(stats)):
+            if not (is_usual or stats[reward, at.WATCHFUL]):
+                continue
             error = bounded(rho * rows.predictions[row, 2 * reward + TD_ERROR], LARGEST)
             guess = bounded(dot(x, slopes[reward, FITTED]), LARGEST)
             _add(tests[reward, BY_SKETCH], 1.0, error * guess, (error * guess) ** 2, guess * guess)
             add_scaled(slopes[reward, SHORT], error, x)
-            stats[reward, at.LONG_SKETCHED] += 1.0
+            stats[reward, at.LONG_SKETCHED] += weight
             if is_projected:
                 error = rows.rewards[row, reward] + gamma * values[1, reward] - values[0, reward]
                 add_scaled(slopes[reward, LONG], bounded(rho * error, LARGEST), x)
@@ -121,7 +129,10 @@ def fade(stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, steps: 
         if own[at.OFF_POLICY] and steps % BLOCK == 0:
             sketch.whiten(sketched, slopes[reward, LONG], fitted)
             own[at.PROJECTED_ERROR] = math.sqrt(min(dot(fitted, fitted), 1e300) / max(own[at.LONG_SKETCHED], 1.0))
-        if steps % (2 * LONGEST) == 0:
+        by_sketch, by_size = tests[reward, BY_SKETCH], tests[reward, BY_SIZE]
+        has_grown = by_size[PRODUCTS] > (GROWN - 2) * own[at.USUAL_SQUARE] * by_size[COUNT]
+        own[at.WATCHFUL] = has_grown or by_sketch[PRODUCTS] > HINT * math.sqrt(by_sketch[PRODUCT_SQUARES])
+        if own[at.WATCHFUL] or steps % (2 * LONGEST) == 0:
             sketch.regress(sketched, slopes[reward, SHORT], fitted)
 
 

@@ -7,7 +7,8 @@ CHANGE, SIZE, INITIAL_SIZE, SETTLED = range(14, 18)
 SCORED, ERROR_SQUARE, RETURN_MEAN, RETURN_VARIANCE = range(18, 22)
 BREAKS, BREAK_SHARE, SAMPLED = range(22, 25)
 USUAL_SQUARE, LONG_DISCOUNTS, LONG_WEIGHTS, LONG_SQUARES, LONG_SKETCHED, PROJECTED_ERROR = range(25, 31)
-STATS = 31
+WATCHFUL = 31
+STATS = 32
 
 # In a prediction's row of a stream's "returns": the cohort that is filling, and the one that waits, with the return
 # since it closed; then what is known of the last transition.

@@ -17,17 +17,18 @@ RECENT_RETURNS = 1000
 class Cohort(NamedTuple):
     """Sums over its members' partial returns g, errors e = g - v, and discounts c on what is still to come."""
 
-    size: float = 0.0
-    c: float = 0.0
-    cc: float = 0.0
-    g: float = 0.0
-    gc: float = 0.0
-    gg: float = 0.0
-    ec: float = 0.0
-    ee: float = 0.0
+    size: float
+    c: float
+    cc: float
+    g: float
+    gc: float
+    gg: float
+    ec: float
+    ee: float
 
 
 SUMS = len(Cohort._fields)
+EMPTY = Cohort(*[0.0] * SUMS)
 
 
 class Open(NamedTuple):
@@ -69,8 +70,8 @@ def close(stats: Floats, stream: Floats, now: Open, is_cut: bool) -> Open:
     _score(stats, _advanced(waiting, now.waited_return + now.waited_discount * rest, 0.0))
     if is_cut:
         _score(stats, _advanced(now.filling, rest, 0.0))
-    _put(stream, at.WAITING, Cohort() if is_cut else now.filling)
-    return Open(Cohort(), 0.0, 0.0 if is_cut else 1.0, now.ahead, now.gamma)
+    _put(stream, at.WAITING, EMPTY if is_cut else now.filling)
+    return Open(EMPTY, 0.0, 0.0 if is_cut else 1.0, now.ahead, now.gamma)
 
 
 @inlined
