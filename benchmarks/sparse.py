@@ -12,7 +12,7 @@ CASES = {
     "tdc-ist, given steps": TDC_IST,
     "tdc-ist, all auto": {"algorithm": "tdc-ist", "gamma": 0.9},
     "tdc-rda, auto steps": {"algorithm": "tdc-rda", "gamma": 0.9, "eta": 0.001},
-    "auto (tdrc)": {"gamma": 0.9},
+    "tdrc, all auto": {"algorithm": "tdrc", "gamma": 0.9, "w_decay": "auto"},
     "td, trace_decay 0.8": {"algorithm": "td", "gamma": 0.9, "trace_decay": 0.8},
 }
 

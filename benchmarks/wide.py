@@ -22,6 +22,9 @@ def variants():
         if method.defaults.get("alpha", "auto") == "auto":
             yield name, "auto", {}
         given = {setting: value for setting, value in GIVEN.items() if setting in method.defaults}
+        if method.defaults.get("eta", 0) is None:  # the defaults take no numbers
+            yield name, "sparse", {"eta": "auto"}
+            continue
         if name == "ilstd":  # which works on sums, so its step must fall
             given["alpha"] = {"initial": 0.1, "offset": 1, "power": 1}
         yield name, "given", given or {"ridge": 1.0}

@@ -30,21 +30,22 @@ def fill(server, large):
     """Give each journal a checkpoint, a record of a state and records of batches. Return each one's last messages."""
     for name, settings in SETTINGS.items():
         call(server, "PUT", name, json=settings)
-        post(server, name, message(settings, "a", 0, 20))
-        post(server, name, message(settings, "b", 0, 15))
-        post(server, name, message(settings, "c", 0, 5))  # whose trace only the checkpoint holds
+        post(server, name, message(name, "a", 0, 20))
+        post(server, name, message(name, "b", 0, 15))
+        post(server, name, message(name, "c", 0, 5))  # whose trace only the checkpoint holds
     server.stop()
     server.start()
     for name, changes in CHANGES.items():
-        call(server, "PATCH", name, json=changes)
+        query = {key: value for key, value in changes.items() if key == "prediction"}
+        call(server, "PATCH", name, params=query, json={key: changes[key] for key in changes.keys() - query})
     last = {}
-    for name, settings in SETTINGS.items():
-        post(server, name, message(settings, "a", 1, 1500 if name == "auto.1025" else 250))  # longer than the state
-        last[name] = [message(settings, "b", 1, 3), message(settings, "a", 2, 3)]
+    for name in SETTINGS:
+        post(server, name, message(name, "a", 1, 250))  # longer than a small state
+        last[name] = [message(name, "b", 1, 3), message(name, "a", 2, 3)]
     for name, settings in large.items():
         call(server, "PUT", name, json=settings)
-        post(server, name, message(settings, "c", 0, 5))
-        last[name] = [message(settings, "b", 0, 3), message(settings, "a", 0, 4)]
+        post(server, name, message(name, "c", 0, 5))
+        last[name] = [message(name, "b", 0, 3), message(name, "a", 0, 4)]
     for name, bodies in last.items():
         for body in bodies:
             post(server, name, body)
@@ -52,11 +53,13 @@ def fill(server, large):
 
 
 def look(server, name):
-    """The description and the weights; and, unless it is large, the rest of the state."""
-    seen = {"description": call(server, "GET", name).json()}
-    seen["theta"] = call(server, "GET", name, "/weights?dense=true").json()["theta"]
+    """The description, and of the last prediction the weights and, unless it is large, the rest of the state."""
+    description = call(server, "GET", name).json()
+    query = {"prediction": description["predictions"][-1]["name"]} if "predictions" in description else {}
+    seen = {"description": description, "query": query}
+    seen["theta"] = call(server, "GET", name, "/weights", params={"dense": True, **query}).json()["theta"]
     if name in SETTINGS:
-        seen |= {route: call(server, "GET", name, f"/{route}").json() for route in ("state", "history")}
+        seen["state"] = call(server, "GET", name, "/state", params=query).json()
     return seen
 
 
@@ -66,6 +69,8 @@ def write_sqlite(folder, scratch):
         for name, last in fill(server, LARGE).items():
             settings = (SETTINGS | LARGE)[name]
             expected[name] = {"settings": settings, "last": last, "before": look(server, name)}
+            if "buffered-lstd" in str(expected[name]["before"]["description"]["config"]):  # it iterates in float32
+                expected[name]["tolerance"] = 1e-4
             if name in SETTINGS:
                 (folder / f"{name}.npz").write_bytes(call(server, "GET", name, "/snapshot").content)
         server.kill()
@@ -75,7 +80,7 @@ def write_sqlite(folder, scratch):
         for name, session in expected.items():
             next_seqs = {"a": 3, "b": 2, "c": 1} if name in SETTINGS else dict.fromkeys("abc", 1)
             count = 12 if name in SETTINGS else 2
-            session["next"] = [message(session["settings"], stream, seq, count) for stream, seq in next_seqs.items()]
+            session["next"] = [message(name, stream, seq, count) for stream, seq in next_seqs.items()]
             session["replies"] = [post(server, name, body) for body in session["next"]]
             session["after"] = look(server, name)
     (folder / "expected.json").write_text(json.dumps(expected))

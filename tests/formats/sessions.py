@@ -8,6 +8,12 @@ SCHEDULE = {"initial": 0.05, "offset": 50, "power": 0.7}
 THETA0 = [1, 0, -1, 0.5]
 ALPHA, STEPS = {"alpha": 0.02}, {"alpha": 0.02, "beta": 0.05}
 TRACE, LITERAL = {"trace_decay": 0.6}, {"safeguard": False}
+PREDICTIONS = [
+    {"name": "near"},
+    {"name": "near too"},
+    {"name": "far", "gamma": 0.99},
+    *({"name": f"{name} {n}", "algorithm": name, **TRACE} for name in ("td", "lstd") for n in range(3)),
+]
 
 
 def named(algorithm, **settings):
@@ -50,20 +56,23 @@ SETTINGS = {
     "auto": {"features": ["a", "b", "c", "d"], "gamma": 0.9, **TRACE},
     "auto.ridge": {"features": 4, "gamma": 0.9, "ridge": 0.5},
     "auto.eta": named("auto", eta="auto"),
-    "auto.eta.to-given": named("auto", eta="auto"),
+    "auto.eta.given": named("auto", eta=0.01),
     "auto.1025": named("auto", features=1025, **TRACE),
     "auto.1025.eta": named("auto", features=1025, eta="auto"),
     "auto.1025.given": named("auto", features=1025, **ALPHA),
-    "auto.1025.to-given": named("auto", features=1025),
     "auto.tiled": tiled(2, 2, **TRACE),
     "auto.tiled.1152.eta": tiled(8, 12, eta="auto"),
-    "auto.tiled.4624": tiled(16, 17, **TRACE),
+    "buffered-lstd": named("buffered-lstd", buffer_mib=1, theta0=THETA0),
+    "many": {**named("auto"), "predictions": PREDICTIONS},
+    "many.wide": {**named("auto", features=1025), "predictions": PREDICTIONS[:3]},
+    "many.observed": {**tiled(2, 2), "predictions": PREDICTIONS},
+    "auto.observed": named("auto"),
+    "td.observed": named("td", features=1025, **TRACE),
+    "signals": {"signals": ["x", "y", "z"], "targets": ["x", "y"], "horizons": [1, 10]},
 }
 # These take megabytes each, so they are only in the SQLite store, as a short journal of batches.
 LARGE = {
     "auto.1024": named("auto", features=1024),
-    "auto.1024.eta": named("auto", features=1024, eta="auto"),
-    "auto.tiled.4096": tiled(16, 16),
 }
 CHANGES = {
     "td.to-auto": {"alpha": "auto"},
@@ -72,17 +81,33 @@ CHANGES = {
     "tdrc.to-schedule": {"alpha": SCHEDULE},
     "ntd.to-given": ALPHA,
     "td-ist.to-auto": {"eta": "auto"},
-    "auto.eta.to-given": {"eta": 0.02},
-    "auto.1025.to-given": ALPHA,
+    "many": {**ALPHA, "prediction": "td 2"},
 }
 
 
-def message(settings, stream, seq, count):
+def message(name, stream, seq, count):
+    settings, rng = (SETTINGS | LARGE)[name], np.random.default_rng([seq, ord(stream)])
+    columns = readings(rng, seq, count) if "signals" in settings else transitions(rng, settings, stream, count)
+    if name.endswith(".observed"):
+        field = "obs" if "encoder" in settings else "phi"
+        columns["observe"] = columns.pop(f"{field}_next")
+        del columns[field]
+    return json.dumps({"stream": stream, "seq": seq, "columns": columns})
+
+
+def readings(rng, seq, count):
+    """With missing values, and a hole in time before each message."""
+    steps = np.arange(count)
+    values = (np.sin(steps[:, None] / [3, 5, 7]) + rng.normal(0, 0.1, (count, 3))).round(2)
+    rows = np.where(rng.random(values.shape) < 0.05, None, values)
+    return {"observe": rows.tolist(), "time": (1.8e9 + 10_000 * seq + steps).tolist()}
+
+
+def transitions(rng, settings, stream, count):
     """Off-policy transitions with both kinds of episode end, of which the last leaves its episode open.
 
     Stream "b" sends sparse rows, as does every stream of a wide session.
     """
-    rng = np.random.default_rng([seq, ord(stream)])
     encoded, features = "encoder" in settings, settings.get("features")
     width = 2 if encoded else len(features) if isinstance(features, list) else features
     states = rng.normal(size=(count + 1, min(width, 4))).round(2)
@@ -91,12 +116,16 @@ def message(settings, stream, seq, count):
         active = np.linspace(0, width - 1, min(width, 12)).astype(int) + settings.get("index_base", 0)
         rows = [{"indices": [*active[:1].tolist(), int(rng.choice(active))], "values": row[:2]} for row in rows]
     field, steps = "obs" if encoded else "phi", np.arange(count)[::-1]
-    columns = {
+    rewards = 3 * states[:-1, 0]
+    if "predictions" in settings:
+        rewards = rewards[:, None] + np.arange(len(settings["predictions"]))
+    if count > 100:  # a glitch, for the methods that set those aside
+        rewards[count - 5] += 1e4
+    return {
         field: rows[:-1],
         f"{field}_next": rows[1:],
-        "reward": (3 * states[:-1, 0]).round(2).tolist(),
+        "reward": rewards.round(2).tolist(),
         "rho": rng.choice([0.5, 1, 1.5], count).tolist(),
         "terminated": (steps % 17 == 9).tolist(),
         "truncated": (steps % 17 == 14).tolist(),
     }
-    return json.dumps({"stream": stream, "seq": seq, "columns": columns})

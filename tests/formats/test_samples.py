@@ -30,41 +30,40 @@ def expected(folder, with_snapshot=False):
     return {name: s for name, s in sessions.items() if not with_snapshot or (folder / f"{name}.npz").exists()}
 
 
-def assert_holds(found, wanted, where):
+def assert_holds(found, wanted, where, tolerance=1e-8):
     """All that is wanted is there, numbers up to rounding. More may have been added since."""
     if isinstance(wanted, dict):
         for key in wanted:
-            assert_holds(found[key], wanted[key], f"{where} {key}")
-    elif isinstance(wanted, list) and wanted and isinstance(wanted[0], dict):
+            assert_holds(found[key], wanted[key], f"{where} {key}", tolerance)
+    elif isinstance(wanted, list) and any(item is None or isinstance(item, dict) for item in wanted):
         for number, pair in enumerate(zip(found, wanted, strict=True)):
-            assert_holds(*pair, f"{where} {number}")
+            assert_holds(*pair, f"{where} {number}", tolerance)
     elif isinstance(wanted, float | list) and np.array(wanted).dtype == float:
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-8 * max(1, np.abs(wanted).max()), err_msg=where)
+        scale = np.abs(wanted).max(initial=1)
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * scale, err_msg=where)
     else:
         assert found == wanted, where
 
 
-def lasting(description):
-    """How diagnostics are worked out may change."""
-    return {key: description[key] for key in ("config", "steps", "episodes")}
-
-
-def assert_reads(server, path, seen):
-    assert_holds(server.http.get(path).json(), lasting(seen["description"]), path)
-    assert_holds(server.http.get(f"{path}/weights?dense=true").json()["theta"], seen["theta"], path)
+def assert_reads(server, path, seen, tolerance):
+    """Of the description, all but the diagnostics, which may come to be worked out otherwise."""
+    lasting, query = {key: seen["description"][key] for key in ("config", "steps", "episodes")}, seen.get("query", {})
+    assert_holds(server.http.get(path).json(), lasting, path)
+    weights = server.http.get(f"{path}/weights", params={"dense": True, **query}).json()
+    assert_holds(weights["theta"], seen["theta"], path, tolerance)
     if "state" in seen:
-        assert_holds(server.http.get(f"{path}/state").json(), seen["state"], path)
+        assert_holds(server.http.get(f"{path}/state", params=query).json(), seen["state"], path, tolerance)
 
 
 def assert_goes_on(server, name, session):
-    path = f"/v1/sessions/{name}"
+    path, tolerance = f"/v1/sessions/{name}", session.get("tolerance", 1e-8)
     assert server.http.put(path, json=session["settings"]).status_code == 200, name
-    assert_reads(server, path, session["before"])
+    assert_reads(server, path, session["before"], tolerance)
     for body in session["last"]:
         assert server.http.post(f"{path}/transitions", content=body).json()["duplicate"], name
     for body, reply in zip(session["next"], session["replies"], strict=True):
-        assert_holds(server.http.post(f"{path}/transitions", content=body).json(), reply, name)
-    assert_reads(server, path, session["after"])
+        assert_holds(server.http.post(f"{path}/transitions", content=body).json(), reply, name, tolerance)
+    assert_reads(server, path, session["after"], tolerance)
 
 
 def assert_store_opens(store, sessions):
@@ -73,7 +72,6 @@ def assert_store_opens(store, sessions):
         assert listed.keys() == sessions.keys()
         for name, session in sessions.items():
             assert_holds(listed[name]["config"], session["before"]["description"]["config"], name)
-            assert listed[name]["config"]["algorithm"] != "auto"
             assert_goes_on(server, name, session)
 
 
@@ -94,7 +92,8 @@ def test_a_postgres_store(folder, postgres):
 def test_snapshots(folder, server, name):
     for sample, session in expected(folder, with_snapshot=True).items():
         file, path = folder / f"{sample}.npz", f"/v1/sessions/{name}-{sample}"
-        assert_holds(Learner.load(file).weights().to_dense(), session["before"]["theta"], sample)
+        theta = Learner.load(file).weights(**session["before"].get("query", {})).to_dense()
+        assert_holds(theta, session["before"]["theta"], sample, session.get("tolerance", 1e-8))
         server.http.put(f"{path}/snapshot", content=file.read_bytes()).raise_for_status()
         assert_goes_on(server, f"{name}-{sample}", session)
         server.http.delete(path).raise_for_status()

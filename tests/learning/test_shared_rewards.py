@@ -7,7 +7,18 @@ from tdserve import Learner, TdserveError
 from tdserve.learning.algorithms.gradient.algorithm import ManyRewards
 from tdserve.learning.algorithms.registry import METHODS
 from tdserve.learning.settings.fields import parse_settings
-from tests.learning.common import FEATURES, GAMMA, VARIANTS, as_sparse, assert_close, each, new, part, transitions
+from tests.learning.common import (
+    FEATURES,
+    GAMMA,
+    VARIANTS,
+    as_sparse,
+    assert_close,
+    each,
+    new,
+    part,
+    trained,
+    transitions,
+)
 
 NAMES = ("a", "b", "c")
 DATA = transitions(count=150)
@@ -75,6 +86,16 @@ def test_a_change_to_one_reward_parts_it_from_the_others(settings):
     together.update(alpha=0.01, prediction="a"), apart[0].update(alpha=0.01)
     learn(together, apart, 120, 150, data={**DATA, "phi": 3 * DATA["phi"]})
     assert_equal(together, apart)
+
+
+def test_padded_rows_of_many_rewards_change_nothing():
+    settings, factors = {"algorithm": "td", "trace_decay": 0.7, "theta0": [1] * FEATURES}, np.arange(19)
+    many = new(settings, predictions=[{"name": str(n)} for n in factors])
+    many.learn_many(**{**DATA, "reward": DATA["reward"][:, None] * factors})
+    for n in 0, 18:
+        own = trained(settings, {**DATA, "reward": DATA["reward"] * n})
+        assert_close(many.weights(prediction=str(n)).to_dense(), own.weights().to_dense())
+        assert_close(many.predict(DATA["phi"][:5])[:, n], own.predict(DATA["phi"][:5]))
 
 
 def test_one_diverging_reward_refuses_the_batch_for_all():

@@ -174,10 +174,12 @@ class ManyRewards(Gradient):
 
     def __init__(self, task: Task, forms: Rules) -> None:
         super().__init__(task, forms)
+        # A row of many rewards is padded to whole cache lines, which its loops read several times as fast.
+        self._width = task.rewards + (-task.rewards % ws.LANES if task.rewards > 2 * ws.LANES else 0)
         self.arrays |= {
-            "theta": ArraySpec((task.features, task.rewards), reward_axis=1),
+            "theta": ArraySpec((task.features, self._width)),
             "pending_directions": ArraySpec((task.features, PENDING)),
-            "pending_deltas": ArraySpec((PENDING, task.rewards), reward_axis=1),
+            "pending_deltas": ArraySpec((PENDING, self._width)),
             "pending_features": ArraySpec((task.features,), np.int32),
             "pending_counts": ArraySpec((2,), np.int32),
         }
@@ -186,7 +188,7 @@ class ManyRewards(Gradient):
     def update(self, state: State, batch: Batch, steps: int, carry: Carry, predictions: Floats, *_: Any) -> Carry:
         listed, scratch = (
             (state["pending_features"], state["pending_counts"]),
-            np.empty((2, self.task.rewards + PENDING)),
+            np.empty((2, self._width + PENDING)),
         )
         return super().update(state, batch, steps, carry, predictions, batch.rewards, *_parts(state), *listed, scratch)
 
@@ -194,13 +196,13 @@ class ManyRewards(Gradient):
         (theta, directions, deltas), chosen = _parts(state), slice(None) if indices is None else indices
         weights: Floats = directions[chosen] @ deltas
         weights += theta[chosen]
-        return weights.T
+        return weights.T[: self.task.rewards]
 
     def values(self, state: State, rows: Rows) -> Floats:
         rows = rows.as_sparse(self.features)
-        out = np.empty((len(rows.indptr) - 1, self.task.rewards))
+        out = np.empty((len(rows.indptr) - 1, self._width))
         many_rewards.predict(*rows, *_parts(state), np.empty(PENDING), out)
-        return out
+        return out[:, : self.task.rewards]
 
     def check(self, state: State, carries: list[Carry]) -> None:
         steps, count = state["pending_counts"]
@@ -209,7 +211,7 @@ class ManyRewards(Gradient):
             raise ValueError("its pending steps do not match their features")
 
     def _set_weights(self, state: State, theta: Floats) -> None:
-        state["theta"][:] = theta.T
+        state["theta"][:, : len(theta)] = theta.T
 
 
 def _parts(state: State) -> tuple[Floats, Floats, Floats]:

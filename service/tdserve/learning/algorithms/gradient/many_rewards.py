@@ -25,9 +25,10 @@ from tdserve.learning.kernels.jit import (
     as_tuple,
     inlined,
     kernel,
+    prefetch,
 )
 from tdserve.learning.kernels.outcomes import discount
-from tdserve.learning.kernels.rows import PENDING, add_eight, add_scaled, all_finite, count_nonzeros, fill
+from tdserve.learning.kernels.rows import PENDING, add_eight, add_scaled, all_finite, fill
 from tdserve_client.batch import RHO, Rows
 
 STEPS, FEATURES = range(2)  # places in `counts`
@@ -38,9 +39,9 @@ LONGEST_STEP = 1e290  # no number of shorter ones that a session can take adds u
 class Weights(NamedTuple):
     """They are theta + directions deltas."""
 
-    theta: Floats  # features x rewards
+    theta: Floats  # features x rewards, and perhaps some spare columns of zeros
     directions: Floats  # features x PENDING, with zeros for the steps still to come
-    deltas: Floats  # PENDING x rewards
+    deltas: Floats  # PENDING x as many columns
     moved: Ints  # begins with the features whose directions are not all zero
     counts: Ints  # of the pending steps, and of those features
 
@@ -52,12 +53,12 @@ def learn(
     trace_indices: Ints, trace_values: Floats, work: Floats, features: Ints, predictions: Floats, rewards: Floats,
     theta: Floats, directions: Floats, deltas: Floats, moved: Ints, counts: Ints, scratch: Floats,
 ) -> int:  # fmt: skip
-    """As `one_reward.learn`. `scratch` has rows for the values and the TD errors, with PENDING more columns."""
+    """As `one_reward.learn`. `scratch` has a row of values and one of TD errors, PENDING wider than theta."""
     tuning = Tuning(*as_tuple(settings, TUNINGS))
     memory, weights = Memory(tuning, table, totals, work, features), Weights(theta, directions, deltas, moved, counts)
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
     sparse, sound = len(indptr) > 0, True
-    value, delta = scratch[0, : theta.shape[1]], scratch[1, : theta.shape[1]]
+    value, delta = scratch[0, : rewards.shape[1]], scratch[1, : rewards.shape[1]]
     size = min(working_set.begin(memory, sparse, trace_indices, trace_values), len(table))
     for row in range(len(outcomes)):
         if sparse:
@@ -73,7 +74,7 @@ def learn(
         alpha, reach = step_size(tuning.alpha, tuning.alpha_offset, tuning.alpha_power, steps + row), 0.0
         if not tuning.alpha:
             if automatic.rescale(work, size):
-                _shrink(weights, memory, size, began)
+                _shrink(weights, memory, size, began, len(delta))
                 _td_errors(weights, memory, size, rewards[row], g, scratch)
             reach = automatic.set_rates(work, size)[1]
         z_norm = traces.advance(memory, size, rho, alpha, carry)[1]
@@ -107,7 +108,7 @@ def predict(
 
 @inlined
 def _td_errors(weights: Weights, memory: Memory, size: int, rewards: Floats, g: float, scratch: Floats) -> None:
-    count = len(rewards)
+    count = weights.theta.shape[1]
     for side in range(2):
         fill(scratch[side], 0.0)
     for first in range(0, size, SLOTS_IN_CACHE):
@@ -117,7 +118,7 @@ def _td_errors(weights: Weights, memory: Memory, size: int, rewards: Floats, g: 
             _add_rows(weights.theta, weights.directions, memory.features[first:last], x, out, along)
     for side in range(2):
         add_eight(scratch[side, :count], scratch[side, count:], weights.deltas)
-    for r in range(count):
+    for r in range(len(rewards)):
         scratch[1, r] = rewards[r] + g * scratch[1, r] - scratch[0, r]
 
 
@@ -127,7 +128,8 @@ def _add_rows(theta: Floats, directions: Floats, features: Ints, x: Floats, out:
     a = b = c = found = 0  # the last three non-zeros: four rows at a time keep the memory busy
     for d in range(len(x)):
         if x[d] != 0.0:
-            add_scaled(along[:PENDING], x[d], directions[features[d]])
+            for step in range(PENDING):
+                along[step] += x[d] * directions[features[d], step]
             found += 1
             if found % 4 == 0:
                 p, q, r, s = theta[features[a]], theta[features[b]], theta[features[c]], theta[features[d]]
@@ -145,8 +147,10 @@ def _add_step(weights: Weights, features: Ints, direction: Floats, delta: Floats
     counts, length, error = weights.counts, 0.0, 0.0
     for s in range(len(direction)):
         if direction[s] != 0.0:
-            earlier = weights.directions[features[s]]
-            if not count_nonzeros(earlier[:PENDING]):
+            earlier, is_listed = weights.directions[features[s]], False
+            for step in range(PENDING):
+                is_listed |= earlier[step] != 0.0
+            if not is_listed:
                 weights.moved[counts[FEATURES]] = features[s]
                 counts[FEATURES] += 1
             earlier[counts[STEPS]] = direction[s]
@@ -162,18 +166,21 @@ def _add_step(weights: Weights, features: Ints, direction: Floats, delta: Floats
 
 @inlined
 def _add_pending(weights: Weights) -> None:
-    for feature in weights.moved[: weights.counts[FEATURES]]:
+    moved, width = weights.moved[: weights.counts[FEATURES]], weights.theta.shape[1]
+    for n, feature in enumerate(moved):
+        for line in range(0, width if n + 1 < len(moved) else 0, working_set.LANES):
+            prefetch(weights.theta, moved[n + 1] * width + line)
         add_eight(weights.theta[feature], weights.directions[feature], weights.deltas)
         fill(weights.directions[feature], 0.0)
     weights.counts[STEPS] = weights.counts[FEATURES] = 0
 
 
 @inlined
-def _shrink(weights: Weights, memory: Memory, size: int, began: Floats) -> None:
+def _shrink(weights: Weights, memory: Memory, size: int, began: Floats, rewards: int) -> None:
     for s in range(size):
         factor, feature = memory.work[SHRINK, s], memory.features[s]
         if factor != 1.0:
             _add_pending(weights)
-            for r in range(weights.theta.shape[1]):
+            for r in range(rewards):
                 start = began[r, feature] if len(began) else 0.0
                 weights.theta[feature, r] = start + factor * (weights.theta[feature, r] - start)
