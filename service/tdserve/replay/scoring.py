@@ -120,7 +120,9 @@ class Scorer:
         self._block_rows = BLOCK_CELLS // math.prod(self._row_shape) + 1
         self.rows = 0
 
-    def add(self, values: Floats, statuses: NDArray[np.int8], after_hole: NDArray[np.bool_], predictions: Floats) -> None:
+    def add(
+        self, values: Floats, statuses: NDArray[np.int8], after_hole: NDArray[np.bool_], predictions: Floats
+    ) -> None:
         """Predictions are by row, target and gamma."""
         block = np.zeros((len(values), *self._row_shape))
         block[..., VALUE], block[..., STATUS], block[..., CUT] = values, statuses, after_hole[:, None]

@@ -21,12 +21,15 @@ FORECASTS = FINAL + 1
 LATEST_MIXED, LATEST_PERSISTENCE, SHOWN_FINAL, SHOWN_PERSISTENCE, SHOWN_TD, SCORED, LOSSES = range(MIXED, MIXED + 7)
 OFFSET, ERROR = range(2)  # what a stream keeps of each forecast
 
-RECORD, LATEST = 20, 6  # the memories of the losses, in horizons
+RECORD, LATEST = 20, 5  # the memories of the losses, in horizons
+YOUNG_RECORD = 3  # a record spans at most this part of the past, as the first errors dwarf the later ones
+# After so many horizons, and so many more of up to SHORTEST_HORIZON, half of persistence's loss may still be luck.
+HEAD_START, SHORT_HEAD_START = 3, 7
 SHORTEST_HORIZON = 10  # rows; a shorter one counts as this
 SHOWN = 1000  # the least memory of the errors that users see, in rows
 # A record is slow to show that a pattern has stopped, so the blend gives way to persistence once its latest squared
 # error is this many times as large.
-ALARM = 1.5
+ALARM = 1.4
 
 
 @inlined
@@ -86,7 +89,13 @@ def share_left(loss: float, tolerated: float) -> float:
     return fourth * fourth
 
 
-_share_left = inlined(share_left)
+def trusted_loss(losses: Floats, horizon: float) -> float:
+    """Persistence's loss, less its head start."""
+    rows = HEAD_START * horizon + SHORT_HEAD_START * min(horizon, SHORTEST_HORIZON)
+    return float(losses[PERSISTENCE] / (1 + (rows / max(losses[SCORED], 1.0)) ** 3))
+
+
+_share_left, _trusted_loss = inlined(share_left), inlined(trusted_loss)
 
 
 @inlined
@@ -95,7 +104,7 @@ def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Flo
     known, rows = not math.isnan(step.reward), max(horizon, SHORTEST_HORIZON)
     losses[SCORED] += known
     early = 1 / max(losses[SCORED], 1.0)
-    record, latest = known * max(1 / (RECORD * rows), early), known / (LATEST * rows)
+    record, latest = known * min(max(1 / (RECORD * rows), YOUNG_RECORD * early), 1.0), known / (LATEST * rows)
     shown = known * max(1 / max(RECORD * rows, SHOWN), early)
 
     best = math.inf
@@ -103,9 +112,11 @@ def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Flo
         _follow(kept, forecast, min(max(offsets[forecast], -step.width), step.width), step.reward, gamma)
         _average(losses, forecast, kept[ERROR, forecast], record)
         best = min(best, losses[forecast])
+    trusted = _trusted_loss(losses, horizon)
+    best = min(best, trusted)
     total = mixed = 0.0
     for forecast in range(len(offsets)):
-        share = _share_left(losses[forecast], best)
+        share = _share_left(trusted if forecast == PERSISTENCE else losses[forecast], best)
         total, mixed = total + share, mixed + share * kept[OFFSET, forecast]
     mixed /= total
 
@@ -120,9 +131,9 @@ def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Flo
     return td_error
 
 
-def shares(losses: Floats, forecasts: int) -> list[float]:
+def shares(losses: Floats, forecasts: int, horizon: float) -> list[float]:
     """Each forecast's part in the final offset."""
-    own = losses[:forecasts].tolist()
+    own = [trusted_loss(losses, horizon), *losses[PERSISTENCE + 1 : forecasts].tolist()]
     weights = [share_left(loss, min(own)) for loss in own]
     caution = share_left(losses[LATEST_MIXED], ALARM * losses[LATEST_PERSISTENCE])
     return [caution * weight / sum(weights) for weight in weights]

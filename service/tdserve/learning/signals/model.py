@@ -97,10 +97,14 @@ class SignalModel(Model[SignalSettings]):
         """Its target and horizon."""
         return divmod(prediction, len(self._layout.horizons))
 
+    def _shares(self, place: tuple[int, int]) -> Floats:
+        forecasts, horizon = blend.SHARED + self._layout.shared_fits, self._layout.horizons[place[1]]
+        return np.array(blend.shares(self._session.losses[place], forecasts, horizon))
+
     def theta(self, prediction: int) -> Floats:
         """The blend of the forecasts as it stands, as weights for the offset from the target's level."""
         session, place = self._session, self._place(prediction)
-        shares = np.array(blend.shares(session.losses[place], blend.SHARED + self._layout.shared_fits))
+        shares = self._shares(place)
         theta, chosen = np.zeros(self.settings.features), session.chosen[place]
         theta[: len(session.products)] = shares[blend.SHARED :] @ session.shared_weights[place]
         theta[chosen[chosen >= 0]] += (shares[blend.SMALL : blend.SHARED] @ session.small_weights[place])[chosen >= 0]
@@ -115,8 +119,7 @@ class SignalModel(Model[SignalSettings]):
         return spreads
 
     def expose(self, prediction: int) -> dict[str, Floats]:
-        losses = self._session.losses[self._place(prediction)]
-        return {"shares": np.array(blend.shares(losses, blend.SHARED + self._layout.shared_fits))}
+        return {"shares": self._shares(self._place(prediction))}
 
     def predict(self, rows: Rows, name: str, fresh: bool, stderr: bool) -> tuple[Floats, Floats | None]:
         detail = "a session of signals predicts from a stream's past: send observe, whose reply has the predictions"

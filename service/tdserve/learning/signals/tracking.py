@@ -14,7 +14,7 @@ CURVES = {"td_rmse": SHOWN_TD, "return_rmse": SHOWN_FINAL, "baseline_rmse": SHOW
 RECENT = 200  # readings of one stream
 READING, LEVEL, CUT, PREDICTED = range(4)  # what is kept of each: CUT marks a jump or hole; then one for each horizon
 UNSEEN = 0.1  # what came is shown once no more than this share of it is still to come
-SETTLED_STEPS, SETTLED_HORIZONS, PROGRESS = 1024, 40, 0.95
+SETTLED_STEPS, SETTLED_HORIZONS, PROGRESS = 1024, 40, 0.9
 
 COUNTS = (
     "steps",

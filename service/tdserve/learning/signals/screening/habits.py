@@ -35,7 +35,7 @@ def has_one_size(signal: Record) -> bool:
 def drift(signal: Record) -> float:
     """The next change, by regression on the last."""
     momentum = signal.rate_product / signal.rate_square if signal.rate_square else 0.0
-    return flushed(signal.rate * min(max(momentum, LEAST_MOMENTUM), MOST_MOMENTUM))
+    return flushed(signal.pace * min(max(momentum, LEAST_MOMENTUM), MOST_MOMENTUM))
 
 
 @inlined
@@ -82,7 +82,7 @@ def accept(signal: Record, x: float, step: Record) -> None:
     rate = change / signal.gap
     signal.rate_square = flushed(signal.rate_square + share * (rate**2 - signal.rate_square))
     signal.rate_product = flushed(signal.rate_product + share * (rate * signal.rate - signal.rate_product))
-    signal.rate = rate
+    signal.pace = signal.rate = rate
     signal.moving = flushed(signal.moving + share * ((change != 0) - signal.moving))
     signal.resting = flushed(signal.resting + share * ((x == signal.low) - signal.resting))
     signal.spikes = flushed(signal.spikes * (1 - 1 / MEMORY))

@@ -27,7 +27,8 @@ SIGNAL = record(
     "fallen",
     "moving",  # the share of readings that changed
     "resting",  # the share of readings at `low`
-    "rate",  # the last change for each row
+    "pace",  # the level's last change
+    "rate",  # the last real change, for each row that it took
     "rate_square",  # the mean of its square, and of its product with the one before
     "rate_product",
     "code",  # the last one that it sent

@@ -114,8 +114,10 @@ def _jump(signal: Record, x: float, step: Record) -> None:
 
 @inlined
 def _is_own_code(signal: Record, x: float) -> bool:
-    if not (signal.doubts and x == signal.suspect and x != 0 and signal.readings >= YOUNG):
+    if not (signal.doubts and x == signal.suspect and signal.readings >= YOUNG):
         return False
+    if x == 0:  # anything may be switched off, but a busy meter that was reset would count on
+        return signal.moving > 0.5 and _is_reset(signal, x)
     widths = STILL_CODE_WIDTHS if signal.moving <= 0.5 else NEGATIVE_CODE_WIDTHS if x < 0 <= signal.low else CODE_WIDTHS
     return bool(abs(x - signal.level) > widths * (signal.high - signal.low) > 0)
 
@@ -161,7 +163,7 @@ def _open(signal: Record, x: float, step: Record) -> None:
 @inlined
 def _cross_hole(signal: Record, x: float, step: Record) -> None:
     if signal.low <= x <= signal.high and not habits.is_meter(signal):
-        step.drift, step.surprise, signal.rate = 0.0, x - signal.level, 0.0
+        step.drift, step.surprise, signal.pace = 0.0, x - signal.level, 0.0
         step.span, step.lost = signal.gap + signal.lost, signal.lost
     else:
         step.oldest = math.inf if habits.is_meter(signal) else min(habits.worth_of_past(signal), LONGEST_BRIDGE)
@@ -208,7 +210,7 @@ def screen(signal: Record, x: float, lost: float, step: Record) -> None:
     step.status = status = _take(signal, x, step)
     if MISSING <= status <= DOUBTED:
         signal.level += step.drift
-        signal.rate = step.drift
+        signal.pace = step.drift
         if signal.gap + 1 <= OUTAGE * signal.usual_gap and not signal.lost:
             step.reward = step.drift
     else:
