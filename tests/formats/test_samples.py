@@ -66,13 +66,15 @@ def assert_goes_on(server, name, session):
     assert_reads(server, path, session["after"], tolerance)
 
 
-def assert_store_opens(store, sessions):
+def assert_store_opens(store, sessions, every=1):
+    """All of the sessions are listed, and one in `every` is tried."""
     with Server(store) as server:
         listed = {session["name"]: session for session in server.http.get("/v1/sessions").json()["sessions"]}
         assert listed.keys() == sessions.keys()
         for name, session in sessions.items():
             assert_holds(listed[name]["config"], session["before"]["description"]["config"], name)
-            assert_goes_on(server, name, session)
+        for name in list(sessions)[::every]:
+            assert_goes_on(server, name, sessions[name])
 
 
 def test_the_current_formats_have_samples():
@@ -86,7 +88,7 @@ def test_a_sqlite_store(folder, tmp_path):
 def test_a_postgres_store(folder, postgres):
     url = postgres.new_database()
     run_postgres_tool("psql", "--set=ON_ERROR_STOP=1", f"--file={folder / 'postgres.sql'}", url)
-    assert_store_opens(url, expected(folder, with_snapshot=True))
+    assert_store_opens(url, expected(folder, with_snapshot=True), every=3)  # the records are SQLite's
 
 
 def test_snapshots(folder, server, name):
