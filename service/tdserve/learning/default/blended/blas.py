@@ -3,42 +3,11 @@
 Every array is C-ordered, which these routines read as its transpose.
 """
 
-from typing import Any
-
-import numba
-from llvmlite import binding, ir
-from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
-
-from tdserve.learning.kernels.jit import Floats, Ints, inlined
+from tdserve.learning.kernels.jit import Floats, Ints, inlined, scipy_routine
 
 PLAIN, TRANSPOSED = ord("N"), ord("T")
-
-
-def _routine(library: str, name: str) -> Any:
-    """A function of one tuple, whose items are all passed by address, as Fortran expects."""
-    symbol = f"tdserve_{name}"  # linked by name, since an address would keep kernels out of the cache
-    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-
-    def call(_context: Any, kinds: Any) -> Any:
-        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-            addresses = []
-            for kind, value in zip(kinds, cgutils.unpack_tuple(builder, arguments[0]), strict=True):
-                if isinstance(kind, numba.types.Array):
-                    address = context.make_array(kind)(context, builder, value).data
-                else:
-                    narrow = numba.int32 if isinstance(kind, numba.types.Integer) else kind
-                    address = cgutils.alloca_once_value(builder, context.cast(builder, value, kind, narrow))
-                addresses.append(builder.bitcast(address, cgutils.voidptr_t))
-            prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(addresses))
-            builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), addresses)
-
-        return numba.void(kinds), generate
-
-    return intrinsic(call)
-
-
-_gemm, _getrf, _getrs = _routine("blas", "dgemm"), _routine("lapack", "dgetrf"), _routine("lapack", "dgetrs")
+_gemm = scipy_routine("blas", "dgemm")
+_getrf, _getrs = scipy_routine("lapack", "dgetrf"), scipy_routine("lapack", "dgetrs")
 
 
 @inlined

@@ -47,7 +47,7 @@ class Blending(Blockwise):
     def solution(self, state: State) -> Solution:
         """Only the candidates that have a share are solved for."""
         shares, layers = state["shares"], state["shadows"]
-        wanted = shares.any(axis=0)
+        wanted = shares.max(axis=0) > 0
         system, heavy = sums.system(state, 1 + int(AGE_OF_CANDIDATE[wanted].max(initial=0))), bool(wanted[HEAVY])
         candidates.solve(system, system.b, state["candidates"], heavy=heavy)
 
@@ -56,7 +56,7 @@ class Blending(Blockwise):
             candidates.solve(
                 system, b.reshape(len(b), -1, b.shape[-1]), found.reshape(-1, *found.shape[2:]), heavy=heavy
             )
-            return np.vecmat(shares, found)
+            return np.asarray(np.vecmat(shares, found))
 
         self._blend(state)
         return Solution(state["theta"], StandardErrors(system, shadow_weights))

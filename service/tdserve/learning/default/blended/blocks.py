@@ -32,7 +32,7 @@ from tdserve.learning.kernels.rows import dot
 from tdserve.learning.model.arrays import ArraySpec, State
 from tdserve_client.batch import RHO, Batch, Rows
 
-TOTAL, SQUARES, NONZERO = range(3)  # the rows of state["columns"]: sums over each column of phi
+TOTAL, SIZES, SQUARES, NONZERO = range(4)  # the rows of state["columns"]: sums over each column of phi
 FULL_SHARE = 8  # with one non-zero in so many, matrix products beat going entry by entry
 FADED = 1e-100  # a smaller entry of a trace is dropped, before it becomes a slow denormal number
 BLOCK = (VECTOR, VECTOR, INDICES, INDICES)  # the kernel types of `*block`
@@ -57,7 +57,7 @@ def arrays(features: int, rewards: int) -> dict[str, ArraySpec]:
         "block_rewards": ArraySpec((LONGEST_BLOCK, rewards), grows=True, reward_axis=1),
         "block_rho": ArraySpec((LONGEST_BLOCK,), grows=True),
         "block_ending": ArraySpec((LONGEST_BLOCK,), grows=True),  # 1 - discount
-        "columns": ArraySpec((3, features)),
+        "columns": ArraySpec((4, features)),
     }
 
 
@@ -192,6 +192,7 @@ def _dots(z: Floats, d: Floats, columns: Ints, vector: Floats) -> tuple[float, f
 @inlined
 def _count(sums: Floats, j: int, value: float) -> None:
     sums[TOTAL, j] += value
+    sums[SIZES, j] += abs(value)
     sums[SQUARES, j] += value * value
     sums[NONZERO, j] += 1.0 if value != 0.0 else 0.0
 

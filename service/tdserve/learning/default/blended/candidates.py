@@ -29,6 +29,7 @@ EXACT_RIDGE, LIGHT_RIDGE, HEAVY_RIDGE = 1e-8, 0.03, 30.0  # for noiseless data, 
 HOLDING_RIDGE = 0.3  # of a shorter memory, towards the next longer: a state keeps its value until it is visited
 FROM_ALL_ROWS = 0.25  # the share of its A that is taken from all rows, so that unvisited mixtures keep theirs too
 ROUNDING = 1e-15  # of a column's squares: the least ridge that A's rounding errors do not drown
+LEAST_ALIKE, LEAST_PART = 4, 1e-3  # so many columns, each with such a part of the constant, speak for unseen ones
 LARGEST_WEIGHT = 1e150  # beyond it a prediction could overflow
 
 
@@ -75,15 +76,17 @@ def _step(out: Floats, start: Floats, a: Floats, b: Floats, lu: Floats, pivots: 
 
 
 @inlined
-def _median(x: Floats, units: Floats) -> float:
-    """By counting, which needs no room and costs little beside a solve."""
+def _typical(x: Floats, units: Floats) -> float:
+    """The median weight, if many are near it, as in a table or tiles; otherwise 0. Counting needs no room to sort."""
     for i in range(len(x)):
-        below = above = 0
+        weight, below, above, near = x[i] * units[i], 0, 0, 0
         for j in range(len(x)):
-            below += x[j] * units[j] < x[i] * units[i]
-            above += x[j] * units[j] > x[i] * units[i]
+            other = x[j] * units[j]
+            below += other < weight
+            above += other > weight
+            near += (weight / 2 < other) & (other < 2 * weight)
         if 2 * max(below, above) <= len(x):
-            return float(x[i] * units[i])
+            return float(weight) if near >= max(LEAST_ALIKE, len(x) / 4) and x[i] > LEAST_PART else 0.0
     return 0.0
 
 
@@ -93,9 +96,9 @@ def _constant(one: Floats, typical: Floats, system: System, lu: Floats, pivots: 
     units, b_one = system.columns[UNIT], system.columns[B_ONE : B_ONE + 1]
     _copy(one, b_one)
     blas.divide(one, lu, pivots)
-    median = _median(one[0, :-1], units)
+    weight = _typical(one[0, :-1], units)
     for j in range(len(units)):
-        typical[0, j] = median / units[j]
+        typical[0, j] = weight / units[j]
     _step(one, typical, system.a[0], b_one, lu, pivots)
     add_scaled(one[0], 1.0, typical[0])
 

@@ -46,7 +46,7 @@ class Tableau:
 
     @property
     def can_enter(self) -> NDArray[np.bool_]:
-        return ~self.kept & (np.abs(self._table.diagonal()) > self._least_pivots)
+        return np.logical_and(~self.kept, np.abs(self._table.diagonal()) > self._least_pivots)
 
     def exchange(self, feature: int) -> None:
         _exchange(self._table, feature)
@@ -65,7 +65,7 @@ def by_noise(system: System, shadows: Floats) -> Tableau:
     def scores() -> Floats:
         # The kept weights' own doubt is no reason to leave an equation unmet, or linked states would drop each other.
         noise = np.minimum(_noise(tableau.shadows), plain_noise * tableau.pivots_if_kept)
-        return np.abs(tableau.b) / (understated * noise)  # type: ignore[no-any-return]
+        return np.abs(tableau.b) / (understated * noise)
 
     bar, limit = _bar(len(plain_noise)), JOINT_MARGIN
     while True:

@@ -56,4 +56,4 @@ class StandardErrors:
         """The same for the columns never yet active, whose whole size counts."""
         units = np.full(table.shape[1], self._system.columns[UNIT, -1])
         units[self._system.live] = 0
-        return (table * table) @ units**2
+        return np.asarray((table * table) @ units**2)

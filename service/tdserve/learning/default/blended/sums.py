@@ -14,7 +14,7 @@ import numba
 import numpy as np
 
 from tdserve.learning.default.blended import products
-from tdserve.learning.default.blended.blocks import BLOCK, COUNTS, NONZERO, SQUARES, TOTAL, Block
+from tdserve.learning.default.blended.blocks import BLOCK, COUNTS, NONZERO, SIZES, SQUARES, TOTAL, Block
 from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, PENDING, SOLVED_AT, USED, memory
 from tdserve.learning.kernels.jit import (
     INDICES,
@@ -32,7 +32,10 @@ from tdserve.learning.model.arrays import ArraySpec, State
 
 OUT_LAYERS = numba.float64[:, :, :, ::1]
 NEVER_ACTIVE = 1e-200  # a column whose squares sum to less has no usable scale
-FAINT = 1e-4  # the least scale, or a bump seen only in its far tail would get a huge weight
+# A bump seen only in its far tail would get a huge weight, so a column's mean square counts as at least FAINT. But one
+# with enough values, of even size, is a reading in small units, for which only VANISHING holds.
+FAINT, VANISHING = 1e-4, 1e-24
+ENOUGH_VALUES, EVEN = 64, 0.25  # the squared mean size over the mean square is 0.64 for Gaussian values
 SETTLING_ROWS = 40  # the half-life of a column's offset in its spread: a sensor may only seem still at first
 ROUND_ROWS = 512  # in which each shadow gets one run of rows. A run is added by one matrix product
 UNIT, SPREAD, VISITS, B_ONE = range(4)  # the rows of System.columns
@@ -151,15 +154,17 @@ def _describe(out: Floats, sums: Floats, used: int, b_one: Floats, live: Ints) -
     largest = 0.0
     for j in live:
         largest = max(largest, sums[SQUARES, j] / sums[NONZERO, j])
-    least, unsettled = FAINT * min(largest or 1.0, 1.0), 0.5 ** (used / SETTLING_ROWS)
+    ceiling, unsettled = min(largest or 1.0, 1.0), 0.5 ** (used / SETTLING_ROWS)
     for i, j in enumerate(live):
         size = sums[SQUARES, j] / sums[NONZERO, j]
         variance = max(sums[SQUARES, j] - sums[TOTAL, j] ** 2 / used, 0.0) / sums[NONZERO, j]
+        even = sums[SIZES, j] ** 2 >= EVEN * sums[SQUARES, j] * sums[NONZERO, j]
+        least = ceiling * (VANISHING if even and sums[NONZERO, j] >= ENOUGH_VALUES else FAINT)
         out[UNIT, i] = 1 / math.sqrt(size + least)
         out[SPREAD, i] = (variance + unsettled * size + max(least - size, 0.0)) / (size + least)
         out[VISITS, i] = sums[SQUARES, j] / (size + least)
         out[B_ONE, i] = b_one[0, j] * out[UNIT, i]
-    out[UNIT, -1], out[SPREAD, -1] = 1 / math.sqrt(least), 1.0
+    out[UNIT, -1], out[SPREAD, -1] = 1 / math.sqrt(ceiling * FAINT), 1.0
 
 
 @inlined
