@@ -25,6 +25,7 @@ RECORD, LATEST = 20, 5  # the memories of the losses, in horizons
 YOUNG_RECORD = 3  # a record spans at most this part of the past, as the first errors dwarf the later ones
 # After so many horizons, and so many more of up to SHORTEST_HORIZON, half of persistence's loss may still be luck.
 HEAD_START, SHORT_HEAD_START = 3, 7
+BRIDGED = 0.5  # horizons; over a longer gap in the readings, when a change came matters too much to guess
 SHORTEST_HORIZON = 10  # rows; a shorter one counts as this
 SHOWN = 1000  # the least memory of the errors that users see, in rows
 # A record is slow to show that a pattern has stopped, so the blend gives way to persistence once its latest squared
@@ -100,8 +101,9 @@ _share_left, _trusted_loss = inlined(share_left), inlined(trusted_loss)
 
 @inlined
 def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Floats, losses: Floats) -> float:
-    """Leaves the final offset in `kept`, and gives its TD error. `offsets` are those of the forecasts in use."""
-    known, rows = not math.isnan(step.reward), max(horizon, SHORTEST_HORIZON)
+    """Leaves the final offset in `kept`, and gives its TD error, or NaN if the step is unknown."""
+    reward = step.reward if step.overdue <= BRIDGED * horizon else math.nan
+    known, rows = not math.isnan(reward), max(horizon, SHORTEST_HORIZON)
     losses[SCORED] += known
     early = 1 / max(losses[SCORED], 1.0)
     record, latest = known * min(max(1 / (RECORD * rows), YOUNG_RECORD * early), 1.0), known / (LATEST * rows)
@@ -109,7 +111,7 @@ def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Flo
 
     best = math.inf
     for forecast in range(len(offsets)):
-        _follow(kept, forecast, min(max(offsets[forecast], -step.width), step.width), step.reward, gamma)
+        _follow(kept, forecast, min(max(offsets[forecast], -step.width), step.width), reward, gamma)
         _average(losses, forecast, kept[ERROR, forecast], record)
         best = min(best, losses[forecast])
     trusted = _trusted_loss(losses, horizon)
@@ -120,15 +122,15 @@ def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Flo
         total, mixed = total + share, mixed + share * kept[OFFSET, forecast]
     mixed /= total
 
-    _follow(kept, MIXED, mixed, step.reward, gamma)
+    _follow(kept, MIXED, mixed, reward, gamma)
     _average(losses, LATEST_MIXED, kept[ERROR, MIXED], latest)
     _average(losses, LATEST_PERSISTENCE, kept[ERROR, PERSISTENCE], latest)
     caution = _share_left(losses[LATEST_MIXED], ALARM * losses[LATEST_PERSISTENCE])
-    td_error = _follow(kept, FINAL, caution * mixed, step.reward, gamma)
+    td_error = _follow(kept, FINAL, caution * mixed, reward, gamma)
     _average(losses, SHOWN_FINAL, kept[ERROR, FINAL], shown)
     _average(losses, SHOWN_PERSISTENCE, kept[ERROR, PERSISTENCE], shown)
     _average(losses, SHOWN_TD, td_error, shown)
-    return td_error
+    return td_error if known else math.nan
 
 
 def shares(losses: Floats, forecasts: int, horizon: float) -> list[float]:

@@ -107,9 +107,9 @@ def advance(
                 blend.shared_forecasts(phi, first_slot, slots, shared_weights[target, horizon], candidates)
                 td_error = blend.blend(candidates, step, gammas[horizon], horizons[horizon], kept, own_losses)
                 offsets[waiting, horizon, target] = kept[blend.OFFSET, blend.FINAL]
-                td_errors[waiting, horizon, target] = td_error
+                td_errors[waiting, horizon, target] = 0.0 if math.isnan(td_error) else td_error
                 given[horizon, VALUE] = step.level + kept[blend.OFFSET, blend.FINAL]
-                given[horizon, TD_ERROR] = math.nan if math.isnan(step.reward) else td_error
+                given[horizon, TD_ERROR] = td_error
             if place >= 0:
                 _keep_recent(recent[place, target], readings[row, signal], signals[signal], step, lost, given)
 

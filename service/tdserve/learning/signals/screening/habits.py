@@ -13,7 +13,7 @@ FEW_CHANGES = 12  # with this many known, the usual change may still be twice wh
 ALIKE = 1.01  # changes are all of one size if the largest's square is within this of their mean square
 RESTING_SHARE, RESTING_WIDTHS = 0.6, 3.0  # a signal mostly at its floor, like rain, may beat its record this far
 ONE_WAY = 0.9  # the share of travel in one direction that makes a signal a meter
-OUTAGE = 1.5  # times the usual rows from reading to reading; what happened in a longer gap is not learned
+OUTAGE = 1.5  # times the usual rows from reading to reading; a reading after a longer gap is overdue
 # From white noise's, to one at which a dead meter's level still comes to rest.
 LEAST_MOMENTUM, MOST_MOMENTUM = -0.5, 0.999
 NEAR = 1 / 3  # of a move; what ends this close to its start has undone it
@@ -71,8 +71,7 @@ def worth_of_past(signal: Record) -> float:
 @inlined
 def accept(signal: Record, x: float, step: Record) -> None:
     """Take the change to x as real."""
-    if signal.gap <= OUTAGE * signal.usual_gap:
-        step.reward = x - signal.level
+    step.reward, step.overdue = x - signal.level, signal.gap - OUTAGE * signal.usual_gap
     step.surprise, step.span = x - signal.level - step.drift, signal.gap
     if abs(x - signal.origin) < NEAR * abs(signal.offset):  # it came back by real moves, so it left by them too
         step.restores, signal.offset, signal.jump = 1.0, 0.0, 0.0
@@ -86,7 +85,7 @@ def accept(signal: Record, x: float, step: Record) -> None:
     signal.moving = flushed(signal.moving + share * ((change != 0) - signal.moving))
     signal.resting = flushed(signal.resting + share * ((x == signal.low) - signal.resting))
     signal.spikes = flushed(signal.spikes * (1 - 1 / MEMORY))
-    if change and not math.isnan(step.reward):
+    if change and step.overdue <= 0:
         signal.changes = min(signal.changes + 1, MEMORY)
         signal.square += (change**2 - signal.square) / signal.changes
         signal.largest = max(signal.largest, abs(change))

@@ -51,6 +51,7 @@ STEP = record(
     "level",  # to predict from; NaN before the first reading
     "width",  # of the range
     "reward",  # the change to learn; NaN if it is unknown
+    "overdue",  # by how many rows a reading is, or was
     "drift",  # the change that momentum led one to expect
     "surprise",  # the rest of the change
     "span",  # rows over which the surprise came about

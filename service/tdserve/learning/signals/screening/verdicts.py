@@ -74,7 +74,6 @@ def _note_glitch(signal: Record) -> None:
 
 @inlined
 def _admit_doubted(signal: Record, x: float, step: Record) -> None:
-    step.reward = x - signal.level
     if signal.doubts:
         habits.widen(signal, signal.suspect)
     if signal.gap == signal.doubts + 1:  # none is missing among them, so the averages can be made exact
@@ -147,17 +146,18 @@ def _open(signal: Record, x: float, step: Record) -> None:
         _leave_out(signal, change, step)
         signal.square = min(signal.square, change**2) if signal.changes else change**2
         signal.opening += signal.still < STILL  # a level that has held is left by a glitch or a step: wait and see
-        signal.changes, signal.still, signal.still_before = 1.0, 0.0, signal.still
+        signal.changes, signal.still, signal.still_before = signal.changes + 1, 0.0, signal.still
         signal.largest = max(signal.largest, abs(change))
-        if signal.opening >= OPEN:
-            step.oldest = 0.0
-            signal.changes = OPEN if habits.has_one_size(signal) else 1.0
-            signal.largest = math.sqrt(signal.square)
     elif signal.readings:
         signal.still += 1
-    if min(signal.still, signal.still_before) >= STILL:  # a step from one level to another, as a switch makes
+    if signal.opening >= OPEN:
+        step.oldest = 0.0
+    elif min(signal.still, signal.still_before) >= STILL:  # a step from one level to another, as a switch makes
         habits.widen(signal, signal.origin)
-        signal.opening, signal.largest, signal.offset, step.restores = OPEN, abs(signal.offset), 0.0, 1.0
+        signal.opening, signal.offset, step.restores = OPEN, 0.0, 1.0
+    if signal.opening >= OPEN:
+        signal.changes = min(signal.changes, OPEN) if habits.has_one_size(signal) else 1.0
+        signal.largest = max(math.sqrt(signal.square), signal.high - signal.low)
 
 
 @inlined
@@ -201,7 +201,7 @@ def _take(signal: Record, x: float, step: Record) -> int:
 def screen(signal: Record, x: float, lost: float, step: Record) -> None:
     """Fill in the step to a reading, which came after a hole of `lost` rows."""
     step.drift, step.reward, step.span = habits.drift(signal), math.nan, 1.0
-    step.surprise = step.lost = step.excess = step.earlier_excess = 0.0
+    step.overdue = step.surprise = step.lost = step.excess = step.earlier_excess = 0.0
     step.jump = step.restores = step.forgets = step.stale = 0.0
     step.oldest = math.inf
     signal.gap += 1
@@ -211,8 +211,8 @@ def screen(signal: Record, x: float, lost: float, step: Record) -> None:
     if MISSING <= status <= DOUBTED:
         signal.level += step.drift
         signal.pace = step.drift
-        if signal.gap + 1 <= OUTAGE * signal.usual_gap and not signal.lost:
-            step.reward = step.drift
+        if signal.opening >= OPEN and not signal.lost:
+            step.reward, step.overdue = step.drift, signal.gap + 1 - OUTAGE * signal.usual_gap
     else:
         habits.settle(signal, x)
     step.level, step.width = signal.level if signal.readings else math.nan, signal.high - signal.low
