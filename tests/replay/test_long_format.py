@@ -32,12 +32,13 @@ def columns_of(log):
     [
         long_csv(BY_TIME),
         long_csv(BY_SENSOR),
+        long_csv(BY_SENSOR[::-1]),
         long_csv(LATE),
         long_csv(BY_SENSOR, "entity_id,level,last_changed", "{1},{2},{0:%Y-%m-%dT%H:%M:%S}Z"),
         long_csv(BY_TIME, "room,level", "{1},{2}"),
         long_csv(BY_TIME, "time,room,level,unit", "{0},{1},{2},mm"),
     ],
-    ids=["by time", "by sensor", "own times", "time last", "no time", "a unit"],
+    ids=["by time", "by sensor", "newest first", "own times", "time last", "no time", "a unit"],
 )
 def test_each_sensor_becomes_a_column(tmp_path, monkeypatch, text):
     monkeypatch.setattr(table, "CHUNK_ROWS", 30)  # so that the second block starts with a chunk
@@ -46,7 +47,8 @@ def test_each_sensor_becomes_a_column(tmp_path, monkeypatch, text):
 
 def test_a_key_may_be_a_number_or_two_columns(tmp_path):
     numbered = [(time, 7 + (name == "south"), value) for time, name, value in BY_TIME]
-    assert columns_of(open_log(tmp_path, long_csv(numbered))) == {"7": SERIES["north"], "8": SERIES["south"]}
+    for rows in (numbered, sorted(numbered, key=lambda row: row[1])):
+        assert columns_of(open_log(tmp_path, long_csv(rows))) == {"7": SERIES["north"], "8": SERIES["south"]}
     rows = [(time, f"{name},{kind}", value + at) for time, name, value in BY_TIME for at, kind in enumerate("ab")]
     columns = columns_of(open_log(tmp_path, long_csv(rows, "time,room,kind,level")))
     assert list(columns) == ["north a", "north b", "south a", "south b"]
@@ -86,6 +88,11 @@ def test_the_option_overrules_the_file(tmp_path):
     assert list(columns_of(open_log(tmp_path, long_csv(BY_TIME), key="none"))) == ["level"]
     text = as_csv(**ONE_SERIES["a device that was replaced"])
     assert list(columns_of(open_log(tmp_path, text, key="device"))) == ["a", "b"]
+
+
+def test_a_sensor_is_no_column(tmp_path):
+    with pytest.raises(TdserveError, match="no column 'south'; give --target one of 'time', 'room', 'level'"):
+        open_log(tmp_path, long_csv(BY_TIME), "south")
 
 
 def test_too_many_sensors_are_refused_with_the_key_named(tmp_path):

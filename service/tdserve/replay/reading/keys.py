@@ -19,13 +19,13 @@ _KEY_NAME = re.compile(
     r"|variable|parameter|field$|series|symbol|location",
     re.I,
 )
-FEWEST_ROWS = 3  # for each value of a key, on average
+FEWEST_ROWS = 2  # for each value of a key, on average
 SHARED_TIMES = 0.3  # the share of rows that repeat a time, from which that is no accident
 # Where sensors take turns, a value is nearer to the last with its key than to the row above. For a column with a key's
 # name and for any other: the least share of rows that change the key, and the most that the first distance may be of
 # the second. A label that merely follows the target, such as high and low, gets to about a half.
 NAMED_TURNS, OTHER_TURNS = (0.05, 0.5), (0.4, 0.25)
-MOST_BLOCKS = 1024
+FIRST_BLOCK, MOST_BLOCKS = 20, 1024  # the rows for which a number must hold to pass for a key, and the blocks
 
 
 def find_key(table: Table, clock: Clock) -> list[int]:
@@ -34,10 +34,12 @@ def find_key(table: Table, clock: Clock) -> list[int]:
     others = [at for at in range(len(layout.names)) if at not in (*layout.targets, *clock.columns)]
     named = [at for at in others if _KEY_NAME.search(layout.names[at])]
     labels = [at for at in others if at in named or any(_is_label(cells[at]) for cells in layout.sample[:1])]
+    backwards = False
     for lines, columns in table.chunks(Notes()):
         seconds = clock.read(columns, lines) if clock.columns else np.arange(len(lines), dtype=np.float64)
         target = read_numbers(columns[layout.targets[0]], table.decimal_mark)
-        shares_times = bool(np.mean(np.diff(seconds, prepend=np.nan) == 0) >= SHARED_TIMES)
+        steps = np.diff(seconds, prepend=np.nan)
+        shares_times, backwards = bool(np.mean(steps == 0) >= SHARED_TIMES), bool(np.mean(steps < 0) > 0.5)
         varied = [at for at in (others if shares_times else labels) if _could_be_key(columns[at])]
         varied.sort(key=lambda at: (at not in named, at not in labels, -len(set(columns[at]))))
         together = sorted(at for at in varied if at in labels)
@@ -50,11 +52,17 @@ def find_key(table: Table, clock: Clock) -> list[int]:
             if found:
                 return key
         break
-    return _key_of_blocks(table, clock, labels) if clock.columns and labels else []
+    numbered = [at for at in others if _is_one_number({cells[at] for cells in layout.sample[:FIRST_BLOCK]})]
+    candidates = sorted({*labels, *numbered})
+    return _key_of_blocks(table, clock, candidates, backwards) if clock.columns and candidates else []
 
 
 def _is_label(cell: str) -> bool:
     return not (is_value(cell) or is_missing(cell) or is_flag(cell))
+
+
+def _is_one_number(cells: set[str]) -> bool:
+    return len(cells) == 1 and min(cells).isdecimal()
 
 
 def _could_be_key(cells: Sequence[str]) -> bool:
@@ -79,9 +87,9 @@ def _take_turns(keys: list[tuple[str, ...]], values: Floats, least_turns: float,
     return turns >= least_turns * len(keys) and from_own < nearer * from_above
 
 
-def _key_of_blocks(table: Table, clock: Clock, labels: list[int]) -> list[int]:
+def _key_of_blocks(table: Table, clock: Clock, candidates: list[int], backwards: bool) -> list[int]:
     """The column at whose changes time mostly starts again, as when each sensor's rows come together."""
-    changes, restarts = dict.fromkeys(labels, 0), dict.fromkeys(labels, 0)
+    changes, restarts = dict.fromkeys(candidates, 0), dict.fromkeys(candidates, 0)
     above: Columns = []
     for lines, columns in table.chunks(Notes()):
         above = above or [column[:1] for column in columns]
@@ -95,7 +103,7 @@ def _key_of_blocks(table: Table, clock: Clock, labels: list[int]) -> list[int]:
             elif rows:
                 pairs = [row + step for row in rows for step in (-1, 0)]
                 seconds = clock.read([[column[row] for row in pairs] for column in columns], [lines[r] for r in pairs])
-                restarts[at] += int(np.sum(seconds[1::2] < seconds[::2]))
+                restarts[at] += int(np.sum(np.sign(seconds[1::2] - seconds[::2]) == (1 if backwards else -1)))
         if not changes:
             break
     keys = [at for at, count in changes.items() if 2 * restarts[at] > count]

@@ -137,7 +137,7 @@ def _is_label(cell: str) -> bool:
 
 
 def _is_header(cells: list[str], target: str) -> bool:
-    return not is_value(target) and bool(_matches(cells, target))
+    return not is_value(target) and bool(_matches(cells, target)) and not any(map(is_time, cells))
 
 
 def _find_start(rows: list[Row], target: str, value_columns: list[int]) -> int:
