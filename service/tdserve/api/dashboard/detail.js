@@ -1,113 +1,83 @@
-// One session: its settings, learning curve, largest weights and diagnostics.
+// The selected session: its summary, and the cards of one of its predictions.
 
-import { get, poll } from "./api.js";
-import { Chart } from "./chart.js";
-import { byId, formatCount, formatNumber, setStatus, setText, showRows } from "./page.js";
+import { amendAddress, readAddress } from "./address.js";
+import { showAdvice } from "./advice.js";
+import { get, sessionPath } from "./api.js";
+import { showComparison } from "./comparison.js";
+import { showCurves } from "./curves.js";
+import { showDiagnostics } from "./diagnostics.js";
+import { formatCount, formatSettings } from "./format.js";
+import { byId, setStatus, setText, showFacts } from "./page.js";
+import { showPredictions } from "./predictions.js";
+import { Reader } from "./reader.js";
+import { showWeights } from "./weights.js";
 
-const WEIGHTS_SHOWN = 16;
-const SETTINGS_NOT_SHOWN = ["features", "index_base", "theta0"];
+const RECHECK_MS = 30_000; // a listing does not show a change to one prediction's settings
+const descriptions = new Reader(byId("predictions"));
 
-const curve = new Chart(byId("curve"), {
-  return_rmse: "Return error",
-  baseline_rmse: "Baseline error",
-  td_rmse: "TD error",
-});
-const startValues = new Chart(byId("start-values"), { start_value: "Start value" });
-
-/** Keep showing a session. Returns a function that stops. */
-export function watchSession(name) {
-  const path = `v1/sessions/${encodeURIComponent(name)}`;
-  let shown = null;
-
-  // Weights can cost a solve, so they are read only when the session has changed.
-  async function load() {
-    const session = await get(path);
-    if (JSON.stringify(session) === shown) return null;
-    const [history, weights] = await Promise.all([get(`${path}/history`), get(`${path}/weights?top=${WEIGHTS_SHOWN}`)]);
-    return { session, history, weights };
+/** `brief` is the session as listed, or undefined if it is not. */
+export function showDetail(name, brief) {
+  byId("problem").hidden = brief !== undefined;
+  byId("detail").hidden = brief === undefined;
+  if (brief === undefined) {
+    setText(byId("problem"), `Cannot show ${name}: it does not exist, or was deleted.`);
+    return;
   }
+  showSummary(brief);
 
-  function show(news) {
-    if (news === null) return;
-    shown = JSON.stringify(news.session);
-    byId("problem").hidden = true;
-    byId("detail").hidden = false;
-    showSummary(news.session, news.weights);
-    showWeights(news.weights);
-    showDiagnostics(news.session.diagnostics);
-    showHistory(news.history.points, news.session.episodes);
-  }
+  const version = JSON.stringify(brief);
+  const listsPredictions = Boolean(brief.config.predictions ?? brief.config.signals);
+  byId("predictions").hidden = byId("chosen").hidden = !listsPredictions;
+  byId("comparison").hidden = true;
+  const shown = listsPredictions ? choosePrediction(name, version) : { ...brief, settings: brief.config };
+  byId("cards").hidden = shown === undefined;
+  if (shown === undefined) return;
 
-  function fail(error) {
-    const serverIsAway = error.status === undefined || error.status === 503;
-    if (serverIsAway && shown !== null) return;
-    shown = null;
-    const reason = error.status === 404 ? "it does not exist, or was deleted" : error.message;
-    setText(byId("problem"), `Cannot show ${name}: ${reason}`);
-    byId("problem").hidden = false;
-    byId("detail").hidden = true;
-  }
-
-  return poll(load, show, fail);
+  const { prediction, status, settings, diagnostics } = shown;
+  const subject = JSON.stringify([name, prediction]);
+  const view = { session: brief, prediction, status, settings, diagnostics, subject, version };
+  showAdvice(view);
+  showCurves(view);
+  showWeights(view);
+  showDiagnostics(view);
 }
 
-function showSummary({ name, status, config, steps, episodes }, { features, nonzero }) {
+function showSummary({ name, status, config, steps, episodes }) {
   setText(byId("name"), name);
   setStatus(byId("status"), status);
-  byId("diverged").hidden = status !== "diverged";
-  const settings = Object.entries(config).filter(([setting]) => !SETTINGS_NOT_SHOWN.includes(setting));
-  showFacts("settings", settings.map(([setting, value]) => [setting, formatSetting(setting, value)]));
-  showFacts("counts", [
-    ["Steps", formatCount(steps)],
-    ["Episodes", formatCount(episodes)],
-    ["Features", formatCount(features)],
-    ["Non-zero weights", formatCount(nonzero)],
-  ]);
+  showFacts(byId("settings"), config.predictions ? [] : formatSettings(config));
+  const counts = [
+    ["Episodes", episodes],
+    ["Features", config.features],
+    ["Signals", config.signals],
+    ["Predictions", config.predictions ?? config.targets * config.horizons?.length],
+  ];
+  const shown = [["Steps", steps], ...counts.filter(([, count]) => count > 0)];
+  showFacts(byId("counts"), shown.map(([label, count]) => [label, formatCount(count)]));
 }
 
-function formatSetting(setting, value) {
-  if (setting === "encoder") return [value].flat().map((block) => block.type).join(" + ");
-  return typeof value === "string" ? value : JSON.stringify(value);
+/** Show the session's predictions, and give the chosen one: that of the address, or else the first in trouble. */
+function choosePrediction(name, version) {
+  const wanted = { subject: name, version: version + Math.floor(Date.now() / RECHECK_MS) };
+  const predictions = descriptions.read(wanted, (signal) => getPredictions(name, signal));
+  if (!predictions?.size) return undefined;
+
+  const all = [...predictions.values()];
+  const address = readAddress();
+  const chosen = predictions.get(address.prediction) ?? all.find(({ status }) => status === "diverged") ?? all[0];
+  const compared = [...new Set(address.compared)].filter((each) => predictions.has(each));
+  amendAddress({ prediction: chosen.name, compared });
+  showPredictions(all);
+  showComparison(name, version, compared.map((each) => predictions.get(each)));
+  setText(byId("chosen-name"), chosen.name);
+  setStatus(byId("chosen-status"), chosen.status);
+  showFacts(byId("chosen-settings"), formatSettings(chosen.settings));
+  return { ...chosen, prediction: chosen.name };
 }
 
-function showWeights({ indices, values, names }) {
-  const low = Math.min(0, ...values);
-  const span = Math.max(0, ...values) - low;
-  byId("no-weights").hidden = values.length > 0;
-  showRows(byId("weights"), "weight-row", [...values.entries()], (row, [rank, value]) => {
-    const [label, track, number] = row.children;
-    label.title = names?.[rank] ?? `feature ${indices[rank]}`;
-    setText(label, label.title);
-    setText(number, formatNumber(value));
-    track.classList.toggle("negative", value < 0);
-    track.style.setProperty("--start", (Math.min(value, 0) - low) / span);
-    track.style.setProperty("--length", Math.abs(value) / span);
-  });
-}
-
-function showDiagnostics({ return_rmse, baseline_rmse, td_rmse, start_value, rho_mean, rho_max, truncated, clipped }) {
-  showFacts("diagnostics", [
-    ["Return error", formatNumber(return_rmse), "RMS of recent predictions minus the returns that then came"],
-    ["Baseline error", formatNumber(baseline_rmse), "The same for always predicting the mean return"],
-    ["TD error", formatNumber(td_rmse), "RMS of recent TD errors; noisy rewards keep it above zero"],
-    ["Start value", formatNumber(start_value), "The mean prediction where episodes start"],
-    ["Mean rho", formatNumber(rho_mean), "Near 1 when the importance ratios are right"],
-    ["Largest rho", formatNumber(rho_max), "Large ratios make learning noisy"],
-    ["Truncated episodes", formatCount(truncated), "Episodes that were cut short"],
-    ["Clipped observations", formatCount(clipped), "Observations outside the encoder's bounds"],
-  ]);
-}
-
-function showHistory(points, episodes) {
-  curve.draw(points);
-  byId("start-values").hidden = episodes === 0;
-  startValues.draw(points);
-}
-
-function showFacts(id, facts) {
-  showRows(byId(id), "fact", facts, (row, [label, value, explanation = ""]) => {
-    setText(row.firstElementChild, label);
-    setText(row.lastElementChild, value);
-    row.title = explanation;
-  });
+/** By name, each with its settings. */
+async function getPredictions(name, signal) {
+  const { config, predictions = [] } = await get(sessionPath(name), signal);
+  const settingsAt = (place) => config.predictions?.[place] ?? { horizon: config.horizons[place % config.horizons.length] };
+  return new Map(predictions.map((each, place) => [each.name, { ...each, settings: settingsAt(place) }]));
 }

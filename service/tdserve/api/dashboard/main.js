@@ -1,75 +1,64 @@
-// Decides what the page shows: the token form, the welcome, or the sessions with one of them selected.
+// Keeps the listing fresh, and draws the page from it and the address: the token form, the welcome, or the sessions.
 
-import { getAllSessions, poll, token } from "./api.js";
-import { watchSession } from "./detail.js";
+import { amendAddress, readAddress } from "./address.js";
+import { getAllSessions, NOT_ANSWERING, token } from "./api.js";
+import { showDetail } from "./detail.js";
 import { byId, setText } from "./page.js";
-import { withRates } from "./rates.js";
+import { poll } from "./polling.js";
+import { measureRates } from "./rates.js";
 import { showSessions } from "./sessions.js";
+import { showWelcome } from "./welcome.js";
 
-let sessions = [];
-let watchedName = null;
-let stopWatching = () => {};
+let listing = null; // the last one: its sessions, their rates and its time
 let stopListing = startListing();
 
 function startListing() {
-  return poll(getAllSessions, showListing, showFailure);
+  return poll(() => getAllSessions(() => showTrouble(NOT_ANSWERING)), takeListing, takeFailure);
 }
 
-function showListing(listing) {
-  sessions = withRates(listing);
-  showView(sessions.length > 0 ? "overview" : "welcome");
-  showExamples();
-  followSelection();
+function takeListing(sessions) {
+  listing = { sessions, rates: measureRates(sessions), time: new Date() };
+  byId("offline").hidden = true;
+  draw();
 }
 
-function showFailure(error) {
-  if (error.status === 401) {
-    askForToken();
-    return;
-  }
-  const reason = error.status ? `The server says: ${error.message}.` : "The server is not answering.";
-  setText(byId("offline"), `${reason} Trying again…`);
+function takeFailure(error) {
+  if (error.status === 401) askForToken();
+  else showTrouble(error.message);
+}
+
+function showTrouble(reason) {
+  const age = listing?.sessions.length ? ` This is how things stood at ${listing.time.toLocaleTimeString()}.` : "";
+  setText(byId("offline"), `${reason}${age} Trying again…`);
   byId("offline").hidden = false;
+  listing?.rates.clear();
+  draw();
+}
+
+function draw() {
+  if (listing === null) return;
+  const { sessions, rates } = listing;
+  showView(sessions.length > 0 ? "overview" : "welcome");
+  if (sessions.length > 0 && !readAddress().session) amendAddress({ session: sessions[0].name });
+  const selected = readAddress().session;
+  document.title = selected ? `${selected} · tdserve` : "tdserve";
+  showSessions(sessions, rates, selected);
+  if (sessions.length === 0) showWelcome();
+  else showDetail(selected, sessions.find(({ name }) => name === selected));
 }
 
 function showView(view) {
-  byId("offline").hidden = true;
-  for (const id of ["login", "welcome", "overview"]) byId(id).hidden = id !== view;
-}
-
-/** The selected session is the one named after the address's #, or else the one that was first in the list. */
-function followSelection() {
-  const name = sessions.length > 0 ? location.hash.slice(1) || watchedName || sessions[0].name : null;
-  showSessions(sessions, name);
-  if (name === watchedName) return;
-  stopWatching();
-  watchedName = name;
-  document.title = name ? `${name} · tdserve` : "tdserve";
-  if (name) stopWatching = watchSession(name);
+  for (const id of ["starting", "login", "welcome", "overview"]) byId(id).hidden = id !== view;
 }
 
 function askForToken() {
   stopListing();
-  sessions = [];
-  followSelection();
+  listing = null;
   showView("login");
   setText(byId("totals"), "");
+  byId("offline").hidden = true;
   byId("token-refused").hidden = !token.get();
   byId("token").select();
-}
-
-function showExamples() {
-  const url = new URL(".", location.href).href.replace(/\/$/, "");
-  const setToken = token.get() ? "export TDSERVE_TOKEN=your-token\n" : "";
-  const curl = token.get() ? 'curl -H "Authorization: Bearer $TDSERVE_TOKEN"' : "curl";
-  setText(byId("simulate-example"), `${setToken}tdserve simulate chain --url ${url}`);
-  setText(
-    byId("curl-example"),
-    `${curl} -X PUT ${url}/v1/sessions/first \\
-  -d '{"features": ["left", "right"], "gamma": 0.9}'
-${curl} ${url}/v1/sessions/first/transitions \\
-  -d '{"phi": [1, 0], "reward": 1, "phi_next": [0, 1]}'`,
-  );
 }
 
 byId("login").addEventListener("submit", (event) => {
@@ -79,4 +68,5 @@ byId("login").addEventListener("submit", (event) => {
   stopListing = startListing();
 });
 
-addEventListener("hashchange", followSelection);
+addEventListener("hashchange", draw);
+addEventListener("redraw", draw);

@@ -1,60 +1,83 @@
 // The list of sessions and its filters. Only the first matches are on the page, however many there are.
 
-import { byId, formatCount, formatRate, plural, setStatus, setText, showRows } from "./page.js";
+import { addressOf } from "./address.js";
+import { formatCount, formatRate, plural } from "./format.js";
+import { byId, redraw, setStatus, setText, showRows } from "./page.js";
 
 const ROWS_AT_ONCE = 100;
+const list = byId("sessions");
 let rowLimit = ROWS_AT_ONCE;
-let sessions = [];
-let selectedName = null;
 
-export function showSessions(all, selected) {
-  sessions = all;
-  selectedName = selected;
+export function showSessions(sessions, rates, selected) {
+  const withStatus = (status) => sessions.filter((session) => !status || session.status === status);
   for (const option of byId("status-filter").options) {
     setText(option, `${option.value || "all"} (${formatCount(withStatus(option.value).length)})`);
   }
-  const rate = sessions.reduce((sum, session) => sum + session.rate, 0);
-  const diverged = withStatus("diverged").length;
-  const totals = [
-    plural(sessions.length, "session"),
-    rate && formatRate(rate),
-    diverged && `${formatCount(diverged)} diverged`,
-  ];
-  setText(byId("totals"), totals.filter(Boolean).join(" · "));
-  showMatches();
-}
+  showTotals(sessions.length, withStatus("diverged").length, rates);
 
-function withStatus(status) {
-  return status ? sessions.filter((session) => session.status === status) : sessions;
-}
-
-function showMatches() {
   const text = byId("name-filter").value.trim().toLowerCase();
   const matches = withStatus(byId("status-filter").value).filter(({ name }) => name.toLowerCase().includes(text));
-  showRows(byId("sessions"), "session-row", matches.slice(0, rowLimit), fillRow);
+  showRows(list, "session-row", matches.slice(0, rowLimit), (row, { name, status, config, steps }) => {
+    row.href = addressOf({ session: name });
+    row.ariaCurrent = String(name === selected);
+    setText(row.querySelector(".name"), name);
+    setStatus(row.querySelector(".status"), status);
+    setText(row.querySelector(".progress"), `${kindOf(config)} · ${plural(steps, "step")}`);
+    setText(row.querySelector(".rate"), formatRate(rates.get(name)));
+  });
+  placeTabStop();
   byId("no-match").hidden = matches.length > 0;
   byId("more").hidden = matches.length <= rowLimit;
   setText(byId("more"), `Show more (${formatCount(matches.length - rowLimit)} left)`);
 }
 
-function fillRow(row, { name, status, config, steps, rate }) {
-  row.href = `#${name}`;
-  row.title = name;
-  row.ariaCurrent = String(name === selectedName);
-  setText(row.querySelector(".name"), name);
-  setStatus(row.querySelector(".status"), status);
-  setText(row.querySelector(".progress"), `${config.algorithm} · ${plural(steps, "step")}`);
-  setText(row.querySelector(".rate"), formatRate(rate));
+function showTotals(count, diverged, rates) {
+  const rate = [...rates.values()].reduce((sum, each) => sum + each, 0);
+  const totals = [plural(count, "session"), rate && formatRate(rate), diverged && `${formatCount(diverged)} diverged`];
+  setText(byId("totals"), totals.filter(Boolean).join(" · "));
 }
+
+function kindOf({ signals, predictions, algorithm }) {
+  if (signals) return plural(signals, "signal");
+  return predictions ? plural(predictions, "prediction") : algorithm;
+}
+
+/** The list is one stop for Tab, so that the selected session is never a hundred stops away. */
+function placeTabStop() {
+  const stop = list.querySelector(":focus") ?? list.querySelector("[aria-current=true]") ?? list.firstElementChild;
+  for (const row of list.children) row.tabIndex = row === stop ? 0 : -1;
+}
+
+list.addEventListener("focusin", placeTabStop);
+
+list.addEventListener("keydown", (event) => {
+  const next = {
+    ArrowDown: event.target.nextElementSibling,
+    ArrowUp: event.target.previousElementSibling,
+    Home: list.firstElementChild,
+    End: list.lastElementChild,
+  }[event.key];
+  if (!next) return;
+  event.preventDefault();
+  next.focus();
+});
+
+// Choosing a session leads to it, which on a phone is below the list.
+list.addEventListener("click", ({ target, ctrlKey, metaKey }) => {
+  if (target.closest("a") && !ctrlKey && !metaKey) byId("name").focus();
+});
 
 for (const filter of [byId("name-filter"), byId("status-filter")]) {
   filter.addEventListener("input", () => {
     rowLimit = ROWS_AT_ONCE;
-    showMatches();
+    list.scrollTop = 0;
+    redraw();
   });
 }
 
 byId("more").addEventListener("click", () => {
+  const firstNew = rowLimit;
   rowLimit += ROWS_AT_ONCE;
-  showMatches();
+  redraw();
+  list.children[firstNew].focus();
 });
