@@ -3,11 +3,10 @@
 import { get, sessionPath } from "./api.js";
 import { curl } from "./commands.js";
 import { formatNumber } from "./format.js";
-import { isOffPolicy } from "./measures.js";
+import { isDefault, isOffPolicy } from "./measures.js";
 import { byId, setText } from "./page.js";
 import { Reader } from "./reader.js";
 
-const DEFAULT_ALGORITHMS = ["blended-lstd", "buffered-lstd"];
 const LONGEST_NAME = 128;
 const SUFFIX = "-auto";
 
@@ -30,13 +29,22 @@ function advise({ prediction, settings, diagnostics }, whole) {
   const { algorithm, alpha, safeguard } = settings;
   const reset = curl("POST", sessionPath(whole.name, "/reset"));
   const resetting = prediction === undefined ? "reset it" : "reset the session, with all its predictions";
-  if (DEFAULT_ALGORITHMS.includes(algorithm)) {
-    const ratios = `each rho is the target policy's chance over the behaviour's (their mean is ${formatNumber(diagnostics.rho_mean)})`;
-    const check = isOffPolicy(diagnostics) ? ratios : "each next row is the one that followed, and episodes' ends are flagged";
-    return [`The default algorithm has no steps to tune, so look at the data. Check that ${check}. Then ${resetting}:`, reset];
+  if (isDefault(settings)) {
+    const mean = formatNumber(diagnostics.rho_mean);
+    const ratios = `each rho is the target policy's chance over the behaviour's (their mean is ${mean})`;
+    const check = isOffPolicy(diagnostics)
+      ? ratios
+      : "each next row is the one that followed, and episodes' ends are flagged";
+    return [
+      `The default algorithm has no steps to tune, so look at the data. Check that ${check}. Then ${resetting}:`,
+      reset,
+    ];
   }
   if (isOffPolicy(diagnostics)) {
-    return withDefault(whole, `The data is off-policy, where ${algorithm} with smaller steps may only diverge more slowly.`);
+    return withDefault(
+      whole,
+      `The data is off-policy, where ${algorithm} with smaller steps may only diverge more slowly.`,
+    );
   }
   if (alpha === undefined || alpha === "auto") {
     return withDefault(whole, `No step size was given, so ${algorithm} does not suit this data.`);

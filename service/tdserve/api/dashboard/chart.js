@@ -12,6 +12,7 @@ export class Chart {
   #content = { series: [], points: [] };
   #drawn = null;
   #picked = null; // stays as it is through refreshes
+  #postponed = null; // content that came while a scrolling chart was being read
 
   constructor(figure) {
     figure.append(byId("chart").content.cloneNode(true));
@@ -29,13 +30,15 @@ export class Chart {
 
   /**
    * `series` are {label, color, dashed, faint, absent}, where `absent` is the text for a null.
-   * `points` are {x, values}, with a value for each series, and `marks` are {x, label}. `range` fixes the vertical axis.
-   * A chart that `scrolls` stands still while it is read.
+   * `points` are {x, values}, with a value for each series, and `marks` are {x, label}.
+   * A `fitted` axis need not reach 0. A chart that `scrolls` stands still while it is read.
    */
   show(content) {
     const identity = ({ subject, series }) => JSON.stringify([subject, series.map(({ label }) => label)]);
-    if (identity(content) !== identity(this.#content) || !(this.#picked?.x <= content.points.at(-1)?.x)) this.#picked = null;
-    if ((content.scrolls && this.#picked) || JSON.stringify(content) === JSON.stringify(this.#content)) return;
+    if (identity(content) !== identity(this.#content) || !(this.#picked?.x <= content.points.at(-1)?.x))
+      this.#picked = null;
+    this.#postponed = content.scrolls && this.#picked ? content : null;
+    if (this.#postponed || JSON.stringify(content) === JSON.stringify(this.#content)) return;
     this.#content = content;
     this.#svg.ariaLabel = `Chart of ${content.series.map(({ label }) => label).join(", ")}. The arrow keys read it.`;
     this.#draw();
@@ -50,7 +53,9 @@ export class Chart {
     if (!this.#drawn) return;
     const offset = clientX - this.#svg.getBoundingClientRect().left;
     const distance = (point) => Math.abs(this.#drawn.x.place(point.x) - offset);
-    this.#pick(this.#content.points.reduce((nearest, point) => (distance(point) < distance(nearest) ? point : nearest)));
+    this.#pick(
+      this.#content.points.reduce((nearest, point) => (distance(point) < distance(nearest) ? point : nearest)),
+    );
   }
 
   #pickByKey(event) {
@@ -69,8 +74,9 @@ export class Chart {
   }
 
   #pick(picked) {
-    const { series, points, describeX = atSteps, scrolls, digits } = this.#content;
     this.#picked = picked;
+    if (!picked && this.#postponed) this.show(this.#postponed);
+    const { series, points, describeX = atSteps, scrolls, digits } = this.#content;
     this.#svg.classList.toggle("picked", picked !== null);
     const caption = this.#figure.querySelector("figcaption");
     caption.hidden = !this.#drawn;
@@ -80,13 +86,18 @@ export class Chart {
     const point = picked ?? points.at(-1);
     this.#drawn.cursor.setAttribute("transform", `translate(${this.#drawn.x.place(point.x)})`);
     const entries = series.map((line, place) => ({ ...line, name: line.label, value: point.values[place] }));
-    showRows(caption.querySelector("dl"), "legend-entry", entries, (row, { name, color, dashed, absent = "not yet", value }) => {
-      row.dataset.color = color;
-      row.classList.toggle("dashed", Boolean(dashed));
-      setText(row.firstElementChild, name);
-      setText(row.lastElementChild, value === null ? absent : formatMeasured(value, digits));
-      row.lastElementChild.classList.toggle("muted", value === null);
-    });
+    showRows(
+      caption.querySelector("dl"),
+      "legend-entry",
+      entries,
+      (row, { name, color, dashed, absent = "not yet", value }) => {
+        row.dataset.color = color;
+        row.classList.toggle("dashed", Boolean(dashed));
+        setText(row.firstElementChild, name);
+        setText(row.lastElementChild, value === null ? absent : formatMeasured(value, digits));
+        row.lastElementChild.classList.toggle("muted", value === null);
+      },
+    );
     const notes = [describeX(point.x), this.#drawn.logarithmic && "log scale", scrolls && picked && "paused"];
     setText(caption.querySelector("p"), notes.filter(Boolean).join(" · "));
   }

@@ -2,6 +2,7 @@
 
 import { token } from "./api.js";
 
+const LONGEST_ARGUMENT = 8000; // characters; systems limit an argument, but not a here-document
 const root = new URL(".", location.href).href;
 
 export const quote = (word) => (/^[\w.:/@=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -11,6 +12,9 @@ export const tdserve = (words) => `tdserve ${words} --url ${quote(root.slice(0, 
 export function curl(method, path, body) {
   const authorization = token.get() ? ' -H "Authorization: Bearer $TDSERVE_TOKEN"' : "";
   const request = `curl${authorization} -X ${method} ${quote(root + path)}`;
-  // A here-document has no limit on its length, and nothing in it is expanded.
-  return body ? `${request} -d @- <<'END'\n${JSON.stringify(body)}\nEND` : request;
+  if (body === undefined) return request;
+  const json = JSON.stringify(body);
+  return json.length <= LONGEST_ARGUMENT
+    ? `${request} \\\n  -d ${quote(json)}`
+    : `${request} -d @- <<'END'\n${json}\nEND`;
 }

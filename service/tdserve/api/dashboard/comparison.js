@@ -16,10 +16,7 @@ const choice = byId("measure");
 choice.append(...Object.entries(MEASURES).map(([measure, { label }]) => new Option(label, measure)));
 let preferred = null;
 
-export function showComparison(session, version, ticked) {
-  const predictions = ticked.slice(0, MOST_COMPARED);
-  if (predictions.length === 0) return;
-  byId("comparison").hidden = false;
+export function showComparison(session, version, predictions) {
   const subject = JSON.stringify([session, ...predictions.map(({ name }) => name)]);
   const curves = histories.read({ subject, version }, (signal) =>
     Promise.all(predictions.map(({ name }) => getPoints(session, name, signal))),

@@ -3,13 +3,13 @@
 import { get, sessionPath } from "./api.js";
 import { Chart } from "./chart.js";
 import { plural } from "./format.js";
-import { applies, isOffPolicy, MEASURES, whyUnscored } from "./measures.js";
+import { applies, baselineOf, isOffPolicy, MEASURES, whyUnscored } from "./measures.js";
 import { byId, setText } from "./page.js";
 import { Reader } from "./reader.js";
 
 const ERRORS = {
   return_rmse: { ...MEASURES.return_rmse, color: "blue" },
-  baseline_rmse: { label: "Baseline error", color: "muted", dashed: true },
+  baseline_rmse: { label: "Baseline error", of: baselineOf, color: "muted", dashed: true },
   projected_error: { ...MEASURES.projected_error, color: "purple" },
   td_rmse: { ...MEASURES.td_rmse, color: "orange", faint: true },
 };
@@ -19,7 +19,7 @@ const TD_ERROR = "TD error is that of one step, and is mostly noise.";
 const NOTES = {
   scored: `${RETURN_ERROR} The baseline always predicts the mean return. ${TD_ERROR}`,
   signal: `${RETURN_ERROR} The baseline predicts that the reading stays as it is.`,
-  "not yet": `There is no return error yet: a return is scored when its episode ends or its discount has faded. ${TD_ERROR}`,
+  "not yet": `No return is scored yet: that waits until its episode ends or its discount has faded. ${TD_ERROR}`,
   breaks:
     "There is no return error while over a tenth of recent transitions are breaks, which do not go on from the one" +
     ` before. Give each simulator its own stream, and flag the end of each episode. ${TD_ERROR}`,
@@ -35,10 +35,11 @@ const startValues = new Chart(byId("start-values"));
 const readings = new Chart(byId("readings"));
 
 export function showCurves(view) {
-  const { session, prediction, subject } = view;
+  const { session, prediction, status, subject } = view;
   const history = histories.read(view, (signal) => get(sessionPath(session.name, "/history", { prediction }), signal));
   byId("recent").hidden = !history?.recent;
-  byId("start-values").hidden = !history?.points.some((point) => Number.isFinite(point.start_value));
+  const hasStarts = history?.points.some((point) => Number.isFinite(point.start_value));
+  byId("start-values").hidden = !hasStarts || status === "diverged";
   if (history === undefined) return;
 
   showErrors(view, history.points);
@@ -63,7 +64,7 @@ function showErrors({ session, status, diagnostics, subject }, points) {
   curve.show({
     subject,
     series: fields.map((field) => ({ ...ERRORS[field], absent: reason === "breaks" ? "none" : "not yet" })),
-    points: points.map((point) => ({ x: point.steps, values: fields.map((field) => point[field]) })),
+    points: points.map((point) => ({ x: point.steps, values: fields.map((field) => ERRORS[field].of(point)) })),
     marks: (diagnostics.changes ?? []).map((steps) => ({ x: steps, label: "followed a change" })),
   });
   setText(byId("curve-note"), points.length === 0 ? "" : NOTES[isSignal ? "signal" : isScored ? "scored" : reason]);
@@ -73,25 +74,21 @@ function showReadings(subject, { reading, prediction, came }) {
   readings.show({
     subject,
     series: [
-      { label: "Reading", color: "muted", faint: true, absent: "missing" },
+      { label: "Reading", color: "muted", faint: true, absent: "none" },
       { label: "Prediction", color: "blue", absent: "none" },
       { label: "What then came", color: "green", absent: "not known" },
     ],
     points: reading.map((value, at) => ({ x: at + 1 - reading.length, values: [value, prediction[at], came[at]] })),
-    range: rangeOf(reading, [...prediction, ...came]),
+    fitted: true,
     describeX: (x) => (x === 0 ? "the latest reading" : `${plural(-x, "reading")} ago`),
     scrolls: true,
-    digits: 6,
+    digits: digitsFor(reading.filter(Number.isFinite)),
   });
 }
 
-/** That of the predictions and the usual readings, with room for others nearby: a glitch must not flatten the rest. */
-function rangeOf(readings, predictions) {
-  const sorted = readings.filter(Number.isFinite).sort((one, other) => one - other);
-  const tail = Math.floor(sorted.length / 10);
-  const usual = [...sorted.slice(tail, sorted.length - tail), ...predictions.filter(Number.isFinite)];
-  const [low, high] = [Math.min(...usual), Math.max(...usual)];
-  const room = 3 * (high - low);
-  const near = sorted.filter((value) => value >= low - room && value <= high + room);
-  return [Math.min(low, ...near), Math.max(high, ...near)];
+/** Enough to show how readings differ, also on a large offset. */
+function digitsFor(readings) {
+  const spread = Math.max(...readings) - Math.min(...readings);
+  const hidden = spread > 0 ? Math.ceil(Math.log10(Math.abs(readings[0]) / spread)) : 2;
+  return 4 + Math.min(Math.max(hidden, 0), 8);
 }

@@ -3,7 +3,7 @@
 import { amendAddress, readAddress } from "./address.js";
 import { showAdvice } from "./advice.js";
 import { get, sessionPath } from "./api.js";
-import { showComparison } from "./comparison.js";
+import { MOST_COMPARED, showComparison } from "./comparison.js";
 import { showCurves } from "./curves.js";
 import { showDiagnostics } from "./diagnostics.js";
 import { formatCount, formatSettings } from "./format.js";
@@ -28,10 +28,11 @@ export function showDetail(name, brief) {
   const version = JSON.stringify(brief);
   const listsPredictions = Boolean(brief.config.predictions ?? brief.config.signals);
   byId("predictions").hidden = byId("chosen").hidden = !listsPredictions;
-  byId("comparison").hidden = true;
   const shown = listsPredictions ? choosePrediction(name, version) : { ...brief, settings: brief.config };
   byId("cards").hidden = shown === undefined;
+  byId("comparison").hidden = !shown?.compared?.length;
   if (shown === undefined) return;
+  if (shown.compared?.length) showComparison(name, version, shown.compared);
 
   const { prediction, status, settings, diagnostics } = shown;
   const subject = JSON.stringify([name, prediction]);
@@ -53,31 +54,35 @@ function showSummary({ name, status, config, steps, episodes }) {
     ["Predictions", config.predictions ?? config.targets * config.horizons?.length],
   ];
   const shown = [["Steps", steps], ...counts.filter(([, count]) => count > 0)];
-  showFacts(byId("counts"), shown.map(([label, count]) => [label, formatCount(count)]));
+  showFacts(
+    byId("counts"),
+    shown.map(([label, count]) => [label, formatCount(count)]),
+  );
 }
 
 /** Show the session's predictions, and give the chosen one: that of the address, or else the first in trouble. */
 function choosePrediction(name, version) {
   const wanted = { subject: name, version: version + Math.floor(Date.now() / RECHECK_MS) };
-  const predictions = descriptions.read(wanted, (signal) => getPredictions(name, signal));
+  const { steps, predictions } = descriptions.read(wanted, (signal) => getPredictions(name, signal)) ?? {};
   if (!predictions?.size) return undefined;
 
   const all = [...predictions.values()];
   const address = readAddress();
   const chosen = predictions.get(address.prediction) ?? all.find(({ status }) => status === "diverged") ?? all[0];
-  const compared = [...new Set(address.compared)].filter((each) => predictions.has(each));
+  const compared = [...new Set(address.compared)].filter((each) => predictions.has(each)).slice(0, MOST_COMPARED);
   amendAddress({ prediction: chosen.name, compared });
-  showPredictions(all);
-  showComparison(name, version, compared.map((each) => predictions.get(each)));
+  showPredictions(all, steps);
   setText(byId("chosen-name"), chosen.name);
   setStatus(byId("chosen-status"), chosen.status);
   showFacts(byId("chosen-settings"), formatSettings(chosen.settings));
-  return { ...chosen, prediction: chosen.name };
+  return { ...chosen, prediction: chosen.name, compared: compared.map((each) => predictions.get(each)) };
 }
 
-/** By name, each with its settings. */
+/** The predictions by name, each with its settings. */
 async function getPredictions(name, signal) {
-  const { config, predictions = [] } = await get(sessionPath(name), signal);
-  const settingsAt = (place) => config.predictions?.[place] ?? { horizon: config.horizons[place % config.horizons.length] };
-  return new Map(predictions.map((each, place) => [each.name, { ...each, settings: settingsAt(place) }]));
+  const { steps, config, predictions = [] } = await get(sessionPath(name), signal);
+  const settingsAt = (place) =>
+    config.predictions?.[place] ?? { horizon: config.horizons[place % config.horizons.length] };
+  const named = predictions.map((each, place) => [each.name, { ...each, settings: settingsAt(place) }]);
+  return { steps, predictions: new Map(named) };
 }

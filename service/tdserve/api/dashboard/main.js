@@ -44,7 +44,11 @@ function draw() {
   document.title = selected ? `${selected} · tdserve` : "tdserve";
   showSessions(sessions, rates, selected);
   if (sessions.length === 0) showWelcome();
-  else showDetail(selected, sessions.find(({ name }) => name === selected));
+  else
+    showDetail(
+      selected,
+      sessions.find(({ name }) => name === selected),
+    );
 }
 
 function showView(view) {

@@ -38,6 +38,8 @@ export function showRows(container, templateId, items, fill) {
 
 /** Facts are [name, value, explanation]. Those that are false are left out. */
 export function showFacts(list, facts) {
-  const items = facts.filter(Boolean).map(([name, value, explanation = ""]) => ({ name, texts: [name, value, explanation] }));
+  const items = facts
+    .filter(Boolean)
+    .map(([name, value, explanation = ""]) => ({ name, texts: [name, value, explanation] }));
   showRows(list, "fact", items, (row, { texts }) => texts.forEach((text, place) => setText(row.children[place], text)));
 }

@@ -8,7 +8,7 @@ const CHARACTER_WIDTH = 7;
 const TICK_SPACING = { x: 90, y: 32 };
 
 /** Returns the x axis and whether the other is logarithmic, with a cursor to move; or null if nothing is drawn. */
-export function plot(svg, { series, points, marks = [], range }) {
+export function plot(svg, { series, points, marks = [], fitted }) {
   svg.replaceChildren();
   const { width, height } = svg.getBoundingClientRect();
   const isMeasured = (value) => value !== null && Math.abs(value) < LARGEST_MEASURED;
@@ -21,39 +21,39 @@ export function plot(svg, { series, points, marks = [], range }) {
 
   const box = { top: MARGIN.top, bottom: height - MARGIN.bottom, right: width - MARGIN.right };
   const vertical = [box.bottom, box.top, Math.max((box.bottom - box.top) / TICK_SPACING.y, 2)];
-  const y = range ? linearAxis(...range, ...vertical) : valueAxis(values, ...vertical);
+  const y = fitted ? linearAxis(Math.min(...values), Math.max(...values), ...vertical) : valueAxis(values, ...vertical);
   const labels = y.ticks.map((tick) => formatNumber(tick, 12));
   box.left = 12 + CHARACTER_WIDTH * Math.max(4, ...labels.map((label) => label.length));
   const columns = Math.max((box.right - box.left) / TICK_SPACING.x, 3);
   const x = linearAxis(Math.min(points[0].x, 0), points.at(-1).x, box.left, box.right, columns, 1);
 
-  for (const tick of x.ticks) addShape(svg, "text", { x: x.place(tick), y: height - 6, class: "middle" }, formatCompact(tick));
+  for (const tick of x.ticks)
+    addShape(svg, "text", { x: x.place(tick), y: height - 6, class: "middle" }, formatCompact(tick));
   y.ticks.forEach((tick, index) => {
     const level = y.place(tick);
     addShape(svg, "line", { x1: box.left, x2: box.right, y1: level, y2: level, class: "grid" });
     addShape(svg, "text", { x: box.left - 8, y: level + 4, class: "end" }, labels[index]);
   });
   const allMarks = offScale ? [...marks, { x: offScale.x, label: "off the scale" }] : marks;
-  addMarks(svg, box, x, allMarks.filter((mark) => mark.x <= points.at(-1).x));
+  addMarks(
+    svg,
+    box,
+    x,
+    allMarks.filter((mark) => mark.x <= points.at(-1).x),
+  );
   for (const [place, line] of [...series.entries()].sort(([, one], [, other]) => !one.faint - !other.faint)) {
-    const corner = (point) => (isMeasured(point.values[place]) ? [x.place(point.x), y.place(point.values[place])] : null);
-    addLine(svg, box, line, points.map(corner));
+    const corner = (point) =>
+      isMeasured(point.values[place]) ? [x.place(point.x), y.place(point.values[place])] : null;
+    addLine(svg, line, points.map(corner));
   }
   const cursor = addShape(svg, "line", { y1: box.top, y2: box.bottom, class: "cursor" });
   return { x, cursor, logarithmic: y.logarithmic };
 }
 
-/** The line has a gap at each null, and a value beyond the axis is an arrowhead at its edge. */
-function addLine(svg, { top, bottom }, { label, color, dashed, faint }, corners) {
-  let path = "";
-  let isBroken = true;
-  for (const corner of corners) {
-    const [x, y] = corner ?? [];
-    const isWithin = y >= top - 1 && y <= bottom + 1;
-    if (isWithin) path += isBroken ? `M${x},${y}h0` : `L${x},${y}`; // "h0" makes a lone point visible
-    else if (corner) addShape(svg, "path", { d: y < top ? `M${x},${top - 8}l4,7h-8z` : `M${x},${bottom + 8}l4,-7h-8z`, class: "beyond" });
-    isBroken = !isWithin;
-  }
+/** It has a gap at each null. */
+function addLine(svg, { label, color, dashed, faint }, corners) {
+  // "h0" makes a lone point visible.
+  const path = corners.map((corner, at) => corner && (corners[at - 1] ? `L${corner}` : `M${corner}h0`)).join("");
   const style = [dashed && "dashed", faint && "faint"].filter(Boolean).join(" ");
   addShape(svg, "path", { d: path, class: `line ${style}`, "data-color": color, "data-series": label });
 }

@@ -15,7 +15,7 @@ export function pace() {
   };
 }
 
-/** Pass what `load` gives to `show`, or its error to `fail`, while the tab is visible. Returns a function that stops. */
+/** Pass what `load` gives to `show`, or its error to `fail`, while the tab is visible. Returns its stop function. */
 export function poll(load, show, fail) {
   const restSince = pace();
   let stopped = false;

@@ -2,7 +2,7 @@
 
 import { addressOf, amendAddress, readAddress } from "./address.js";
 import { MOST_COMPARED } from "./comparison.js";
-import { formatCount, formatMeasured } from "./format.js";
+import { formatCount, formatMeasured, plural } from "./format.js";
 import { applies, MEASURES, whyUnscored } from "./measures.js";
 import { byId, redraw, setStatus, setText, showRows } from "./page.js";
 
@@ -13,7 +13,7 @@ const order = byId("prediction-order");
 let session = null;
 let rowLimit = FIRST_ROWS;
 
-export function showPredictions(all) {
+export function showPredictions(all, steps) {
   const address = readAddress();
   if (address.session !== session) {
     session = address.session;
@@ -35,6 +35,7 @@ export function showPredictions(all) {
   const diverged = all.filter(({ status }) => status === "diverged").length;
   const notes = [
     `${formatCount(Math.min(rowLimit, matches.length))} of ${formatCount(matches.length)}${text && " that match"}`,
+    `at ${plural(steps, "step")}`,
     diverged && `${formatCount(diverged)} diverged`,
     all.length > 1 && `tick up to ${MOST_COMPARED} to compare them`,
   ];
@@ -42,7 +43,8 @@ export function showPredictions(all) {
   byId("more-predictions").hidden = matches.length <= rowLimit;
 }
 
-const figureOf = ({ status, diagnostics }, measure) => (applies(measure, status) ? MEASURES[measure].of(diagnostics) : null);
+const figureOf = ({ status, diagnostics }, measure) =>
+  applies(measure, status) ? MEASURES[measure].of(diagnostics) : null;
 
 /** Those that have diverged are the worst, and those without a figure come last either way. */
 function ranked(predictions) {

@@ -16,7 +16,7 @@ export class Reader {
 
   /**
    * The latest result of `load(signal)` for this subject, if any. The page is redrawn when another comes.
-   * A new `subject` drops the result, new `options` are read at once, and a new `version` is read when the rest is over.
+   * A new `subject` drops the result, new `options` are read at once, and a new `version` is read after a rest.
    */
   read({ subject, version, options }, load) {
     if (subject !== this.#state.subject || options !== this.#state.options) {

@@ -7,6 +7,7 @@ import { byId, redraw, setStatus, setText, showRows } from "./page.js";
 const ROWS_AT_ONCE = 100;
 const list = byId("sessions");
 let rowLimit = ROWS_AT_ONCE;
+let revealed = null;
 
 export function showSessions(sessions, rates, selected) {
   const withStatus = (status) => sessions.filter((session) => !status || session.status === status);
@@ -26,6 +27,8 @@ export function showSessions(sessions, rates, selected) {
     setText(row.querySelector(".rate"), formatRate(rates.get(name)));
   });
   placeTabStop();
+  if (selected !== revealed) reveal(list.querySelector("[aria-current=true]"));
+  revealed = selected;
   byId("no-match").hidden = matches.length > 0;
   byId("more").hidden = matches.length <= rowLimit;
   setText(byId("more"), `Show more (${formatCount(matches.length - rowLimit)} left)`);
@@ -40,6 +43,13 @@ function showTotals(count, diverged, rates) {
 function kindOf({ signals, predictions, algorithm }) {
   if (signals) return plural(signals, "signal");
   return predictions ? plural(predictions, "prediction") : algorithm;
+}
+
+/** Scroll the list alone, and not the page, to a row that is out of sight. */
+function reveal(row) {
+  if (!row) return;
+  const [inner, outer] = [row.getBoundingClientRect(), list.getBoundingClientRect()];
+  list.scrollTop += Math.min(inner.top - outer.top, 0) + Math.max(inner.bottom - outer.bottom, 0);
 }
 
 /** The list is one stop for Tab, so that the selected session is never a hundred stops away. */
@@ -63,8 +73,13 @@ list.addEventListener("keydown", (event) => {
 });
 
 // Choosing a session leads to it, which on a phone is below the list.
-list.addEventListener("click", ({ target, ctrlKey, metaKey }) => {
-  if (target.closest("a") && !ctrlKey && !metaKey) byId("name").focus();
+list.addEventListener("click", (event) => {
+  const row = event.target.closest("a");
+  if (!row || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  location.hash = row.hash;
+  redraw();
+  byId("name").focus();
 });
 
 for (const filter of [byId("name-filter"), byId("status-filter")]) {
