@@ -23,7 +23,7 @@ KEEP = 0.25  # of earlier evidence, which is about earlier lanes
 VETO = 4.0  # a lane whose returns err by this many times the best's, in square, has blown up
 BLOWN_UP = 1e4  # times the base's squared TD errors
 MARGIN = 2.5  # standard errors by which a blend must gain
-CHANGE_MARGIN = 4.0  # the same for the recent lane, since what is dropped for it does not come back
+BASE_MARGIN = 4.0  # the same against a base that holds earlier rows, since what it loses does not come back
 EXACT = 0.1  # of the blend's squared TD errors. Fitting noise to twice as many rows as weights leaves a half
 PART_ROWS = 4096
 
@@ -98,7 +98,8 @@ def blend(evidence: Floats, expected: Floats, *, with_recent: bool, with_base: b
     if (expected[~allowed[:LANES]] > 0).any() or (expected.sum() < 1 - 1e-9 and not allowed[LANES]):
         return best
     gain, _, noise = _test(evidence, expected, best)
-    return expected + (best - expected) * (1 - (MARGIN * noise / gain) ** 2 if gain > MARGIN * noise else 0.0)
+    bar = noise * (BASE_MARGIN if with_base else MARGIN)
+    return expected + (best - expected) * (1 - (bar / gain) ** 2 if gain > bar else 0.0)
 
 
 def shows_change(evidence: Floats) -> bool:
@@ -108,7 +109,7 @@ def shows_change(evidence: Floats) -> bool:
     evidence = evidence / evidence[MOVES].max()
     steady, best = (_nearest_blend(evidence, _allowed(evidence, with_recent=w, with_base=True)) for w in (False, True))
     gain, cost, noise = _test(evidence, steady, best)
-    return bool(best[RECENT] > 0.5 and gain > CHANGE_MARGIN * noise and cost > 1e-8)
+    return bool(best[RECENT] > 0.5 and gain > BASE_MARGIN * noise and cost > 1e-8)
 
 
 def prefer_exact(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, mix: Floats) -> Work[Floats]:
