@@ -16,6 +16,7 @@ from tdserve_client.batch import NO_INDICES, Batch, Rows
 from tdserve_client.errors import InvalidInput
 
 KEPT_SLOTS = 8192  # a working set up to this size uses its thread's scratch space
+FEW_REWARDS = 16  # up to here, padding and more pending steps would take more memory than the weights
 
 
 def _new_scratch(slots: int) -> tuple[Floats, Ints]:
@@ -70,6 +71,7 @@ class Gradient(Algorithm):
             tau=noise_span(k) if settings.eta == "auto" else 0.0,
         )
         self._tuning, self._dual = np.array(tuning, np.float64), rule == rules.TDC_RDA
+        self._traced = tuning.trace_decay > 0
         self._theta0 = np.tile(task.theta0.reshape(-1, k), (task.rewards, 1))
         self._settling_period = max(4 * k, 2**16) if tuning.eta else 2**62
         needs = {
@@ -114,9 +116,9 @@ class Gradient(Algorithm):
         )  # fmt: skip
         if size < 0:
             raise NotFiniteError
-        if steps % self._settling_period + len(predictions) >= self._settling_period:
+        if len(indptr) and steps % self._settling_period + len(predictions) >= self._settling_period:
             self._settle(state)
-        if not self.tuning.trace_decay:
+        if not self._traced:
             return carry
         kept = work[ws.TRACE, :size].nonzero()[0]
         return Carry(scalars, features.take(kept), work[ws.TRACE].take(kept))
@@ -174,12 +176,13 @@ class ManyRewards(Gradient):
 
     def __init__(self, task: Task, forms: Rules) -> None:
         super().__init__(task, forms)
-        # A row of many rewards is padded to whole cache lines, which its loops read several times as fast.
-        self._width = task.rewards + (-task.rewards % ws.LANES if task.rewards > 2 * ws.LANES else 0)
+        self._width, self._depth = task.rewards, PENDING
+        if task.rewards > FEW_REWARDS:  # rows fill whole cache lines, and are fetched half as often
+            self._width, self._depth = task.rewards + -task.rewards % ws.LANES, 2 * PENDING
         self.arrays |= {
             "theta": ArraySpec((task.features, self._width)),
-            "pending_directions": ArraySpec((task.features, PENDING)),
-            "pending_deltas": ArraySpec((PENDING, self._width)),
+            "pending_directions": ArraySpec((task.features, self._depth)),
+            "pending_deltas": ArraySpec((self._depth, self._width)),
             "pending_features": ArraySpec((task.features,), np.int32),
             "pending_counts": ArraySpec((2,), np.int32),
         }
@@ -188,7 +191,7 @@ class ManyRewards(Gradient):
     def update(self, state: State, batch: Batch, steps: int, carry: Carry, predictions: Floats, *_: Any) -> Carry:
         listed, scratch = (
             (state["pending_features"], state["pending_counts"]),
-            np.empty((2, self._width + PENDING)),
+            np.empty((2, self._width + self._depth)),
         )
         return super().update(state, batch, steps, carry, predictions, batch.rewards, *_parts(state), *listed, scratch)
 
@@ -201,13 +204,14 @@ class ManyRewards(Gradient):
     def values(self, state: State, rows: Rows) -> Floats:
         rows = rows.as_sparse(self.features)
         out = np.empty((len(rows.indptr) - 1, self._width))
-        many_rewards.predict(*rows, *_parts(state), np.empty(PENDING), out)
+        many_rewards.predict(*rows, *_parts(state), np.empty(self._depth), out)
         return out[:, : self.task.rewards]
 
     def check(self, state: State, carries: list[Carry]) -> None:
         steps, count = state["pending_counts"]
-        moved, listed = np.flatnonzero(state["pending_directions"].any(1)), np.sort(state["pending_features"][:count])
-        if not (0 <= steps < PENDING and count == len(moved) and np.array_equal(listed, moved)):
+        directions, listed = state["pending_directions"], np.sort(state["pending_features"][:count])
+        is_whole = count == len(listed) and np.array_equal(listed, np.flatnonzero(directions.any(1)))
+        if not (is_whole and 0 <= steps < self._depth) or directions[:, steps:].any():
             raise ValueError("its pending steps do not match their features")
 
     def _set_weights(self, state: State, theta: Floats) -> None:

@@ -1,7 +1,7 @@
 """TD(lambda) for several rewards at once. They differ only in delta, so the trace and the steps are worked out once.
 
 The rule is applied to a delta of 1 and weights of 0, which gives the *direction* of the step. The weights are a matrix
-with a row for each feature, and a step adds direction delta^T to it. PENDING steps are added together, so that the
+with a row for each feature, and a step adds direction delta^T to it. Several steps are added together, so that the
 rows of a long trace are passed over once for all of them. Until then, each value counts those steps by itself.
 """
 
@@ -40,8 +40,8 @@ class Weights(NamedTuple):
     """They are theta + directions deltas."""
 
     theta: Floats  # features x rewards, and perhaps some spare columns of zeros
-    directions: Floats  # features x PENDING, with zeros for the steps still to come
-    deltas: Floats  # PENDING x as many columns
+    directions: Floats  # features x a multiple of PENDING, with zeros for the steps still to come
+    deltas: Floats  # a row for each of those steps, as wide as theta
     moved: Ints  # begins with the features whose directions are not all zero
     counts: Ints  # of the pending steps, and of those features
 
@@ -53,7 +53,7 @@ def learn(
     trace_indices: Ints, trace_values: Floats, work: Floats, features: Ints, predictions: Floats, rewards: Floats,
     theta: Floats, directions: Floats, deltas: Floats, moved: Ints, counts: Ints, scratch: Floats,
 ) -> int:  # fmt: skip
-    """As `one_reward.learn`. `scratch` has a row of values and one of TD errors, PENDING wider than theta."""
+    """As `one_reward.learn`. `scratch` has a row of values and one of TD errors, each followed by its `along`."""
     tuning = Tuning(*as_tuple(settings, TUNINGS))
     memory, weights = Memory(tuning, table, totals, work, features), Weights(theta, directions, deltas, moved, counts)
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
@@ -103,7 +103,7 @@ def predict(
         fill(out[row], 0.0)
         fill(along, 0.0)
         _add_rows(theta, directions, indices[first:last], values[first:last], out[row], along)
-        add_eight(out[row], along, deltas)
+        _add_steps(out[row], along, deltas)
 
 
 @inlined
@@ -117,7 +117,7 @@ def _td_errors(weights: Weights, memory: Memory, size: int, rewards: Floats, g: 
             x, out, along = memory.work[field, first:last], scratch[side, :count], scratch[side, count:]
             _add_rows(weights.theta, weights.directions, memory.features[first:last], x, out, along)
     for side in range(2):
-        add_eight(scratch[side, :count], scratch[side, count:], weights.deltas)
+        _add_steps(scratch[side, :count], scratch[side, count:], weights.deltas)
     for r in range(len(rewards)):
         scratch[1, r] = rewards[r] + g * scratch[1, r] - scratch[0, r]
 
@@ -128,8 +128,8 @@ def _add_rows(theta: Floats, directions: Floats, features: Ints, x: Floats, out:
     a = b = c = found = 0  # the last three non-zeros: four rows at a time keep the memory busy
     for d in range(len(x)):
         if x[d] != 0.0:
-            for step in range(PENDING):
-                along[step] += x[d] * directions[features[d], step]
+            for first in range(0, len(along), PENDING):
+                _add_scaled_eight(along[first:], x[d], directions[features[d], first:])
             found += 1
             if found % 4 == 0:
                 p, q, r, s = theta[features[a]], theta[features[b]], theta[features[c]], theta[features[d]]
@@ -142,15 +142,27 @@ def _add_rows(theta: Floats, directions: Floats, features: Ints, x: Floats, out:
 
 
 @inlined
+def _add_scaled_eight(target: Floats, factor: float, x: Floats) -> None:
+    for j in range(PENDING):  # a constant, which leaves no loop
+        target[j] += factor * x[j]
+
+
+@inlined
+def _add_steps(target: Floats, factors: Floats, deltas: Floats) -> None:
+    for first in range(0, len(deltas), PENDING):
+        add_eight(target, factors[first:], deltas[first:])
+
+
+@inlined
 def _add_step(weights: Weights, features: Ints, direction: Floats, delta: Floats) -> bool:
     """Say whether the weights stay finite."""
     counts, length, error = weights.counts, 0.0, 0.0
     for s in range(len(direction)):
         if direction[s] != 0.0:
-            earlier, is_listed = weights.directions[features[s]], False
-            for step in range(PENDING):
-                is_listed |= earlier[step] != 0.0
-            if not is_listed:
+            earlier, last = weights.directions[features[s]], counts[STEPS] - 1
+            while last >= 0 and earlier[last] == 0.0:
+                last -= 1
+            if last < 0:
                 weights.moved[counts[FEATURES]] = features[s]
                 counts[FEATURES] += 1
             earlier[counts[STEPS]] = direction[s]
@@ -159,7 +171,7 @@ def _add_step(weights: Weights, features: Ints, direction: Floats, delta: Floats
         weights.deltas[counts[STEPS], r] = delta[r]
         error += abs(delta[r])
     counts[STEPS] += 1
-    if counts[STEPS] == PENDING:
+    if counts[STEPS] == len(weights.deltas):
         _add_pending(weights)
     return length * error < LONGEST_STEP
 
@@ -170,7 +182,7 @@ def _add_pending(weights: Weights) -> None:
     for n, feature in enumerate(moved):
         for line in range(0, width if n + 1 < len(moved) else 0, working_set.LANES):
             prefetch(weights.theta, moved[n + 1] * width + line)
-        add_eight(weights.theta[feature], weights.directions[feature], weights.deltas)
+        _add_steps(weights.theta[feature], weights.directions[feature], weights.deltas)
         fill(weights.directions[feature], 0.0)
     weights.counts[STEPS] = weights.counts[FEATURES] = 0
 

@@ -57,7 +57,7 @@ def learn(
     """Apply a batch. Return the size of the working set, which still holds the trace, or FAILED."""
     memory = Memory(Tuning(*as_tuple(tuning, TUNINGS)), table, totals, work, features)
     phi, phi_next = Rows(values, indptr, indices), Rows(next_values, next_indptr, next_indices)
-    sparse, sound = len(indptr) > 0, True
+    sparse, sound, penalty = len(indptr) > 0, True, totals[PENALTY]
     size = working_set.begin(memory, sparse, trace_indices, trace_values)
     for row in range(len(outcomes)):
         if sparse:
@@ -72,7 +72,8 @@ def learn(
         size, finite = working_set.finish_row(memory, size, sparse, outcomes, row, carry)
         if not (sound and finite and math.isfinite(delta)):
             return FAILED
-    size = min(size, len(table))  # without the padding
+    if not sparse:
+        size, totals[PENALTY] = len(table), penalty  # without the padding, and with nothing more owed
     return size if working_set.store(memory, 0, size) and all_finite(totals) and all_finite(carry) else FAILED
 
 

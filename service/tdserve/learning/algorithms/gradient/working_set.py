@@ -37,7 +37,7 @@ SHRINK = 16  # the factor on what it has learned, after its scale grew
 WORK_ROWS = 17
 
 # Places in `totals`.
-PENALTY = 0  # the sum of step size times eta
+PENALTY = 0  # the sum of step size times eta, over sparse rows: with dense ones every feature pays at once
 W_SCALE, W_ERA = 1, 2  # the product of w's decays is W_SCALE * ERA_SCALE**W_ERA
 MEAN_LOAD, LOADS = 3, 4  # of the automatic step
 TOTALS = 5
@@ -118,13 +118,14 @@ def load(memory: Memory, start: int, stop: int) -> None:
     width, slots = table.shape[1], _slots(start, stop)
     for s in slots:
         work[W, s], work[UNIT, s], work[RATE, s], work[ETA, s] = 0.0, 1.0, 1.0, tuning.eta
+    penalty, w_scale, era = totals[PENALTY], totals[W_SCALE], totals[W_ERA]
     for field in range(THETA, width):
-        for s in slots:
-            work[field, s] = table[np.uint32(features[s]), field]
+        if field != PAID or penalty != 0.0:
+            for s in slots:
+                work[field, s] = table[np.uint32(features[s]), field]
     if not tuning.alpha:
         for s in slots:
             work[UNIT, s] = reciprocal(work[SCALE, s]) ** 2
-    penalty, w_scale, era = totals[PENALTY], totals[W_SCALE], totals[W_ERA]
     if width > PAID and penalty != 0.0:
         for s in slots:
             work[PAID, s] = penalty - work[PAID, s]  # what it owes
@@ -156,8 +157,9 @@ def store(memory: Memory, start: int, stop: int) -> bool:
         work[W, s] *= unscale
         check += 0.0 * (work[THETA, s] + work[W, s])
     for field in range(THETA, table.shape[1]):
-        for s in slots:
-            table[np.uint32(features[s]), field] = work[field, s]
+        if field != PAID or penalty != 0.0:
+            for s in slots:
+                table[np.uint32(features[s]), field] = work[field, s]
     return check == 0.0 and (table.shape[1] <= THRESHOLD or all_finite(work[THRESHOLD, start:stop]))
 
 
