@@ -85,7 +85,7 @@ def regress_on_sketch(
         is_usual = is_off_policy or place < LONGEST // 4
         if not (is_usual or is_watchful):
             continue
-        gamma, weight = discount(rows.outcomes, row), float(is_usual)
+        gamma, weight = discount(rows.outcomes, row), 1.0 if is_usual else 0.0
         if rows.steps + row >= YOUNG and not is_off_policy:
             weight *= 8 * (place % 11 == 0)
         sketch.take_in(sketched, rows.phi, row, rows.width, weight)
