@@ -19,10 +19,11 @@ TABLE = {  # the problem, and its errors at each of SIZES
     "grid, off-policy": (partial(problems.grid, off_policy=True), (0.96, 0.60, 0.16)),
     "zipf": (problems.zipf, (0.86, 0.75, 0.65)),
     "zipf, changed": (partial(problems.zipf, change=100_000), (None, None, 0.79)),
+    "car, sign changed": (partial(problems.car, change=190_000), (None, None, 0.2)),
     "Baird": (problems.baird, (0.001, 0.001, 0.001)),
     "two theta": (problems.two_theta, (0.001, 0.001, 0.001)),
     "unstable": (problems.unstable, (0.020, 0.021, 0.008)),
-    "one unstable": (partial(problems.unstable, copies=1), (0.002, 0.002, 0.001)),
+    "one unstable": (partial(problems.unstable, copies=1), (0.004, 0.002, 0.001)),  # those of LSTD at its best
     "Taxi": (problems.taxi, (None, None, 0.002)),
     "dense 2,048": (problems.dense, (0.40, 0.21, 0.14)),
     "dense 8,192": (partial(problems.dense, k=8192), (0.42, 0.24, 0.18)),

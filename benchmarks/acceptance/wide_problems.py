@@ -139,9 +139,13 @@ def _tiled(task, seed, steps, randomness=None, **tiles):
     return Problem(settings, *task.drive(seed, steps, randomness or task.randomness), *_rollouts(task))
 
 
-def car(seed, steps, randomness=None, tiles=32):
-    """MountainCar, pushing with the velocity. Another `randomness` is off-policy."""
-    return _tiled(CAR, seed, steps, randomness, low=[-1.2, -0.07], high=[0.6, 0.07], tilings=16, tiles=tiles)
+def car(seed, steps, randomness=None, tiles=32, change=None):
+    """MountainCar, pushing with the velocity. Another `randomness` is off-policy. Rewards flip at `change`."""
+    problem = _tiled(CAR, seed, steps, randomness, low=[-1.2, -0.07], high=[0.6, 0.07], tilings=16, tiles=tiles)
+    if change:
+        problem.outcomes["reward"][change:] *= -1
+        problem.values = -problem.values
+    return problem
 
 
 def pole(seed, steps):

@@ -7,12 +7,15 @@ from tdserve.learning.default.buffered.lanes import RECENT
 from tdserve.learning.default.buffered.memory import Memory
 from tdserve.learning.default.buffered.operators import Matrix
 from tdserve.learning.default.buffered.refit import Refit, Weights
-from tdserve.learning.default.buffered.schedule import BEHIND, FEWEST_DROPPED, FIRST, SINCE, SOLVED
+from tdserve.learning.default.buffered.schedule import BEHIND, FEWEST_DROPPED, FIRST, ONSET, SINCE, SOLVED
 from tdserve.learning.default.buffered.work import Work
 from tdserve.learning.kernels.jit import LANES, Floats
 
 SLIGHT = 0.25  # of the weights' spread: a typical weight below this would mend little, and leave no weight at zero
 FADING = 1 / 3  # of a buffer's worth, lost at each: later buffers start from a better base, and so count for more
+# The older rows' weight in all, against the recent ones', so that states not seen since keep a value. After an alarm
+# they have none: the values that they keep would hold back all the others.
+OLD_SHARE = 0.03
 LEAST_SHARE = 1e-3  # of the lanes against the base, which is then worth a thousand buffers
 
 
@@ -26,7 +29,7 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     has_old_rows = marks[SINCE] > marks[FIRST] + FEWEST_DROPPED
     mix = judge.blend(kept.evidence, by_rows * kept.expected, with_recent=has_old_rows, with_base=marks[BEHIND] > 0)
     yield
-    if has_old_rows and judge.shows_change(fresh):
+    if has_old_rows and judge.shows_change(fresh, with_base=marks[BEHIND] > 0):
         kept.base = yield from _weights(matrix, kept, x[:, RECENT]).write(np.empty(len(kept.base)))
         kept.follow_change(marks[SINCE], refit.transitions)
         _start_again(kept, mix)
@@ -34,9 +37,13 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
         (x, base), mix = (yield from _in_columns(matrix, kept)), kept.expected
 
     x[:, judge.blown_up(fresh)] = 0
+    if marks[ONSET] > marks[SINCE]:  # the recent lane starts again
+        x[:, RECENT] = 0
     marks[SINCE] = schedule.recent_rows(marks, refit.rows)
-    favourite = int(np.argmax(mix[:RECENT] + 0.01 * kept.expected[:RECENT]))
-    system = lanes.System(matrix, marks[SINCE], favourite, refit.task.settings.trace_decay)
+    favourite = int(np.argmax(kept.expected if marks[ONSET] else mix[:RECENT] + 0.01 * kept.expected[:RECENT]))
+    system = lanes.System(
+        matrix, marks[SINCE], 0.0 if marks[ONSET] else OLD_SHARE, favourite, refit.task.settings.trace_decay
+    )
     yield from system.prepare()
     x = yield from system.refine(x, base, matrix.rewards(kept.reward), thorough=refit.for_read)
     mix = yield from judge.prefer_exact(matrix, x, base, matrix.rewards(kept.reward), mix)

@@ -102,12 +102,14 @@ def blend(evidence: Floats, expected: Floats, *, with_recent: bool, with_base: b
     return expected + (best - expected) * (1 - (bar / gain) ** 2 if gain > bar else 0.0)
 
 
-def shows_change(evidence: Floats) -> bool:
+def shows_change(evidence: Floats, *, with_base: bool) -> bool:
     """Whether the recent rows tell more than all of them, beyond doubt."""
     if not evidence[MOVES].any() or np.argmin(evidence[TOTALS, RETURN_ERRORS]) != RECENT:
         return False
     evidence = evidence / evidence[MOVES].max()
-    steady, best = (_nearest_blend(evidence, _allowed(evidence, with_recent=w, with_base=True)) for w in (False, True))
+    steady, best = (
+        _nearest_blend(evidence, _allowed(evidence, with_recent=w, with_base=with_base)) for w in (False, True)
+    )
     gain, cost, noise = _test(evidence, steady, best)
     return bool(best[RECENT] > 0.5 and gain > BASE_MARGIN * noise and cost > 1e-8)
 

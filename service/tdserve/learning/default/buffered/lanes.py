@@ -18,7 +18,6 @@ from tdserve.learning.kernels.jit import LANES, Floats
 RIDGES = np.array([0.003, 1e-6, 0.03, 0.3, 5, 0.1, 1])
 TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9])
 PLAIN, RECENT = 0, LANES - 1
-OLD_SHARE = 0.03  # the older rows' weight in all, against the recent ones', so that states not seen since keep a value
 DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts and traces
 SAMPLE = 256  # rows that give the block's main directions; more cost more than the iterations that they save
 SAMPLE_VALUES = 2**22
@@ -40,15 +39,15 @@ def returns(matrix: Matrix, values: Values, rewards: Singles, eras: NDArray[np.u
 class System:
     """The lanes' equations, preconditioned on both sides."""
 
-    def __init__(self, matrix: Matrix, since: int, favourite: int, trace: float | None) -> None:
-        """The recent rows are those from the buffer's row `since`."""
+    def __init__(self, matrix: Matrix, since: int, old_share: float, favourite: int, trace: float | None) -> None:
+        """The recent rows are those from the buffer's row `since`. The others weigh `old_share` of them in all."""
         self._matrix = matrix
         self._eras = (matrix.order >= since - matrix.first).view(np.uint8)
         self._no_rewards = np.zeros(matrix.count, np.float32)
         recent = int(np.count_nonzero(self._eras))
         self._settings = np.ones((passes.NEW + 1, LANES), np.float32)
         self._settings[passes.TRACE] = np.r_[TRACES, TRACES[favourite]] if trace is None else trace
-        self._settings[passes.OLD, RECENT] = min(1, OLD_SHARE * recent / max(matrix.count - recent, 1))
+        self._settings[passes.OLD, RECENT] = min(1, old_share * recent / max(matrix.count - recent, 1))
         self._ridges = np.r_[RIDGES, RIDGES[favourite]] * matrix.columns.width * _reach(matrix) ** 2
         self._sizes = DIAGONAL * np.where(np.arange(LANES) == RECENT, max(recent, 1) / matrix.count, 1)
 

@@ -46,7 +46,8 @@ class Memory:
 
     def follow_change(self, first: int, transitions: int) -> None:
         """Learn only from the buffer's row `first` on."""
-        self.marks[[FIRST, ONSET, BEHIND, FALSE_ALARMS]] = first, 0, 0, 0
+        self.marks[[FIRST, BEHIND, FALSE_ALARMS]] = first, 0, 0
+        self.marks[ONSET] *= self.marks[ONSET] > first  # an alarm about later rows stands
         self.changes[:] = *self.changes[1:], transitions
 
     def forget_lanes(self) -> None:

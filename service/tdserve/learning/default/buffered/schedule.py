@@ -29,7 +29,7 @@ FEWEST_DROPPED = 512  # rows from before a change; fewer are soon outweighed
 USUAL_TICKS = 16
 WATCH_FROM = 3072  # transitions; until then solves are frequent, and ticks differ in length
 ALLOWANCE, LARGEST_SHIFT, ALARM = 1.0, 4.0, 5.0  # in mean deviations. No one tick raises the alarm
-ALARM_TICKS = 16  # an alarm that is not borne out by then was false, and the next must be twice as loud
+ALARM_TICKS = 24  # an alarm that is not borne out by then was false, and the next must be twice as loud
 
 
 def arrays(rewards: int) -> dict[str, ArraySpec]:
