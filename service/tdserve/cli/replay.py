@@ -1,5 +1,6 @@
 """`tdserve replay`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -59,6 +60,7 @@ def replay(
         separator = SEPARATOR_NAMES.get(separator, separator)
         if len(separator) != 1 or separator in '"\r\n':
             raise BadParameter("give one character other than a quote, 'tab' or 'space'", param_hint="--separator")
+    gc.freeze()  # or the collector, which each chunk of rows sets off, would walk all that was imported every time
     files = Files(out, plot, save)
     check_request(file, gammas, files)
     log = open_log(file, Choices(targets, inputs or (), time, key), Spelling(encoding, separator, decimal, dates))

@@ -13,14 +13,14 @@ from tdserve.learning.algorithms.one_thread import one_thread
 from tdserve.learning.signals import blend, solves, sums
 from tdserve.learning.signals.state import Layout, Session
 
-# The rows from one round to the next: an eighth of those so far up to a block's worth, and never under a 32nd.
-EARLY_SHARE, LATE_SHARE, LONGEST_WAIT = 8, 32, 2**16
+# The rows from one round to the next: an eighth of those so far up to USUAL_WAIT, and never under a 32nd.
+EARLY_SHARE, USUAL_WAIT, LATE_SHARE, LONGEST_WAIT = 8, 64, 32, 2**16
 TARGETS_AT_ONCE = 64  # whose small fits take about as long as a shared one
 
 
 def rows_to_next_round(rows: int, layout: Layout) -> int:
     """With many signals a round costs more, and a few rows tell less."""
-    early = min(max(rows // EARLY_SHARE, layout.signals // 32 * 4), layout.capacity)
+    early = min(max(rows // EARLY_SHARE, layout.signals // 32 * 8), max(USUAL_WAIT, 2 * layout.signals))
     return min(max(early, rows // LATE_SHARE), LONGEST_WAIT)
 
 

@@ -9,9 +9,13 @@ from tdserve.learning.signals.screening.records import OPEN
 MEMORY, GAP_MEMORY = 500, 20  # readings
 # A change is doubted beyond both this many usual changes, and this many times the largest so far.
 USUAL_CHANGES, LARGEST_CHANGES = 8.0, 2.0
+SPIKY, SPIKY_CHANGES = (
+    5.0,
+    3.0,
+)  # normal noise hardly reaches 5 usual changes; a signal that has may beat its record more
 FEW_CHANGES = 12  # with this many known, the usual change may still be twice what it seems
 ALIKE = 1.01  # changes are all of one size if the largest's square is within this of their mean square
-RESTING_SHARE, RESTING_WIDTHS = 0.6, 3.0  # a signal mostly at its floor, like rain, may beat its record this far
+RESTING_SHARE, RESTING_WIDTHS = 0.35, 3.0  # a signal often at its floor, like rain, may beat its record this far
 ONE_WAY = 0.9  # the share of travel in one direction that makes a signal a meter
 OUTAGE = 1.5  # times the usual rows from reading to reading; a reading after a longer gap is overdue
 # From white noise's, to one at which a dead meter's level still comes to rest.
@@ -44,7 +48,9 @@ def limit(signal: Record, x: float) -> float:
     width, unsure = signal.high - signal.low, FEW_CHANGES / max(signal.changes, 1.0)
     if signal.changes >= OPEN and has_one_size(signal):
         unsure = 0.0
-    largest = max(USUAL_CHANGES * math.sqrt(signal.square) * (1 + unsure), LARGEST_CHANGES * signal.largest)
+    usual = math.sqrt(signal.square)
+    records = SPIKY_CHANGES if signal.largest > SPIKY * usual else LARGEST_CHANGES
+    largest = max(USUAL_CHANGES * usual * (1 + unsure), records * signal.largest)
     if signal.resting > RESTING_SHARE and x > signal.level:
         largest = max(largest, RESTING_WIDTHS * width * (1 + 3 * unsure**2))
     return float(min(largest * max(signal.gap / signal.usual_gap, 1.0), largest + width))
