@@ -145,5 +145,5 @@ def _refuse(request: Request, error: Exception) -> Response:
         )
     refusal = error if isinstance(error, TdserveError) else as_refusal(error)
     assert isinstance(refusal, TdserveError)
-    binary, _ = bodies.describe_body(request.scope)
+    binary = bodies.describe_body(request.scope)[0]
     return Response(ENCODERS[binary](refusal), refusal.status, headers, bodies.MEDIA_TYPES[binary].decode())

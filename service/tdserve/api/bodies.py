@@ -16,22 +16,22 @@ MEDIA_TYPES = (b"application/json", MSGPACK)  # indexed, like ENCODERS, by wheth
 _MSGPACK_TYPES = (MSGPACK, b"application/vnd.msgpack", b"application/x-msgpack")
 
 
-def describe_body(scope: Scope) -> tuple[bool, int | None]:
-    """Whether the body is MessagePack, and its length if that is declared."""
-    binary, length = False, None
+def describe_body(scope: Scope) -> tuple[bool, int | None, bytes | None]:
+    """Whether the body is MessagePack, its length if that is declared, and its compression if it has any."""
+    binary, length, compression = False, None, None
     for name, value in scope["headers"]:
         if name == b"content-type":
             binary = value.lower().startswith(_MSGPACK_TYPES)
         elif name == b"content-length":
             length = int(value)
-    return binary, length
+        elif name == b"content-encoding" and value.lower() != b"identity":
+            compression = value
+    return binary, length, compression
 
 
-def check_uncompressed(scope: Scope) -> None:
-    for name, value in scope["headers"]:
-        if name == b"content-encoding" and value.lower() not in (b"", b"identity"):
-            detail = f"the body is compressed (Content-Encoding: {value[:40].decode('latin-1')}); send it uncompressed"
-            raise InvalidInput("unsupported_encoding", detail)
+def compressed(compression: bytes) -> TdserveError:
+    detail = f"the body is compressed (Content-Encoding: {compression[:40].decode('latin-1')}); send it uncompressed"
+    return InvalidInput("unsupported_encoding", detail)
 
 
 def too_large(options: Options, binary: bool) -> TdserveError:
@@ -58,15 +58,16 @@ async def chunks(receive: Receive, limit: int, refusal: TdserveError) -> AsyncIt
 class Upload:
     """A request's body, for the length of an `async with`. A large one is read once the budget has room for it."""
 
-    __slots__ = ("_budget", "_claim", "_length", "_name", "_options", "_receive", "_scope", "binary")
+    __slots__ = ("_budget", "_claim", "_compression", "_length", "_name", "_options", "_receive", "binary")
 
     def __init__(self, scope: Scope, receive: Receive, options: Options, budget: Budget, name: str) -> None:
-        self.binary, self._length = describe_body(scope)
-        self._scope, self._receive, self._options, self._budget, self._name = scope, receive, options, budget, name
+        self.binary, self._length, self._compression = describe_body(scope)
+        self._receive, self._options, self._budget, self._name = receive, options, budget, name
         self._claim: Claim | None = None
 
     async def __aenter__(self) -> bytes:
-        check_uncompressed(self._scope)
+        if self._compression:
+            raise compressed(self._compression)
         limit, length, start = self._options.message_limit(self.binary), self._length, b""
         if length is not None and length > limit:
             raise too_large(self._options, self.binary)

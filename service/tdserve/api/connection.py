@@ -27,6 +27,7 @@ class HttpConnection(HttpToolsProtocol):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._is_owed_request = True  # from connecting, or from a request's first byte, to its last
+        self._is_offer = False  # whether the request offers a protocol other than WebSocket
         self._silent_seconds = 0
         self._unsent, self._unread_seconds = 0, 0
 
@@ -79,7 +80,7 @@ class HttpConnection(HttpToolsProtocol):
         except httptools.HttpParserUpgrade as upgrade:
             if self._should_upgrade():
                 self.handle_websocket_upgrade()
-            elif self._offers_other_protocol():
+            elif self._is_offer:
                 self._parse_without_offer(data[upgrade.args[0] :])
 
     def on_message_begin(self) -> None:
@@ -88,11 +89,12 @@ class HttpConnection(HttpToolsProtocol):
         self.scope["extensions"] = {CONNECTION: self}  # type: ignore[dict-item]
 
     def on_headers_complete(self) -> None:
-        if not self._offers_other_protocol():
+        self._is_offer = self.parser.should_upgrade() and self._offers_other_protocol()
+        if not self._is_offer:
             super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        if not self._offers_other_protocol():
+        if not self._is_offer:
             super().on_message_complete()
             self._is_owed_request = False
             if self.cycle and self.cycle.response_complete and not self.parser.should_upgrade():
@@ -109,7 +111,7 @@ class HttpConnection(HttpToolsProtocol):
         self.transport.close()
 
     def _offers_other_protocol(self) -> bool:
-        return self.parser.should_upgrade() and not self._should_upgrade() and self.parser.get_method() != b"CONNECT"
+        return not self._should_upgrade() and self.parser.get_method() != b"CONNECT"
 
     def _parse_without_offer(self, rest: bytes) -> None:
         """The parser takes what follows an offer, such as Java's of HTTP/2, for that protocol, and skips the body."""

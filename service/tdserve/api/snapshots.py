@@ -42,9 +42,10 @@ async def export_snapshot(request: Request, name: Name) -> Response:
 async def import_snapshot(request: Request, name: Name, replace: bool = False) -> Response:
     """Create a session from a snapshot; over an existing one only with `replace`."""
     exchange = Exchange(request, name)
-    limit, length = exchange.options.max_memory, bodies.describe_body(request.scope)[1]
+    limit, (_, length, compression) = exchange.options.max_memory, bodies.describe_body(request.scope)
     too_large = TdserveError("out_of_memory", "the snapshot is larger than --max-memory")
-    bodies.check_uncompressed(request.scope)
+    if compression:
+        raise bodies.compressed(compression)
     if (length or 0) > limit:
         raise too_large
     async with exchange.budget.claim(Stage.MESSAGE, name, min(length or limit, SPOOLED_BYTES)):
