@@ -1,7 +1,7 @@
 """The two routes that learn. They are plain ASGI: FastAPI's machinery would cost more than all else that they do."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -17,7 +17,7 @@ from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
-from tdserve.sessions.budget import SMALL, Stage
+from tdserve.sessions.budget import SMALL, Claim, Stage
 from tdserve.sessions.calls import IsWaiting
 from tdserve.sessions.commit_group import GROUP_PREDICTIONS
 from tdserve.sessions.directory import Directory
@@ -92,17 +92,13 @@ class Transitions:
                 await session.learn(bodies, self._decode, session_id, None, partial(self._reply, socket, bodies))
             del bodies
 
-    async def _learn_in_company(
+    def _learn_in_company(
         self, session: Session, bodies: Sequence[Body], meant_for: int | None, is_waiting: IsWaiting | None = None
-    ) -> Sequence[Answer]:
+    ) -> Awaitable[Sequence[Answer]]:
         if (nbytes := _reply_bytes(session, bodies)) <= SMALL:
-            return await session.learn_in_company(bodies, self._decode, meant_for, is_waiting)
+            return session.learn_in_company(bodies, self._decode, meant_for, is_waiting)
         room = self._budget.claim(Stage.REPLY, session.name, nbytes)
-        try:
-            await room.granted
-            return await session.learn_in_company(bodies, self._decode, meant_for, is_waiting)
-        finally:
-            asyncio.get_running_loop().call_soon(room.release)  # once the caller has counted the replies' true size
+        return _within(room, partial(session.learn_in_company, bodies, self._decode, meant_for, is_waiting))
 
     def _reply(self, socket: FrameSocket, bodies: Sequence[Body], answers: Sequence[Answer]) -> None:
         """Each answer in the form of its message."""
@@ -115,6 +111,14 @@ class Transitions:
                 start, stop = stop, stop + len(list(same_form))
                 socket.reply(list(map(ENCODERS[binary], answers[start:stop])), binary)
         self._metrics.count(answers)
+
+
+async def _within(room: Claim, learn: Callable[[], Awaitable[Sequence[Answer]]]) -> Sequence[Answer]:
+    try:
+        await room.granted
+        return await learn()
+    finally:
+        asyncio.get_running_loop().call_soon(room.release)  # once the caller has counted the replies' true size
 
 
 def _reply_in_one_write(send: Send, reply: Reply, binary: bool) -> bool:
