@@ -28,9 +28,12 @@ GUARDED = {"algorithm": "tdrc", "w_decay": "auto"}
 @pytest.mark.parametrize(
     ("given", "picked"),
     [
-        ({"features": 1024}, {"algorithm": "lstd"}),
-        ({"features": 1024, "eta": "auto"}, {"algorithm": "td-ist"}),
-        ({"features": 1025}, GUARDED),
+        ({"features": 1024}, {"algorithm": "blended-lstd"}),
+        ({"features": 1024, "eta": "auto"}, {"algorithm": "blended-lstd"}),
+        ({"features": 1024, "eta": 0.1}, {"algorithm": "td-ist"}),
+        ({"features": 1024, "ridge": 1}, {"algorithm": "lstd"}),
+        ({"features": 1025}, {"algorithm": "buffered-lstd"}),
+        ({"features": 1025, "eta": "auto"}, {"algorithm": "buffered-lstd"}),
         ({"features": 1025, "eta": 0.1}, {"algorithm": "tdc-rda", "w_decay": "auto"}),
         ({"features": 1025, "alpha": 0.1}, {"algorithm": "tdrc", "w_decay": 1}),
     ],
@@ -88,7 +91,7 @@ def test_an_automatic_w_decay_is_tdrc_where_that_is_safe(make):
     assert_close(theta(problem.run(**GUARDED)), theta(problem.run(algorithm="tdrc")))
 
 
-@each([{"algorithm": "td-ist"}, {"algorithm": "lars-td"}, {"algorithm": "tdc-rda", "w_decay": "auto"}])
+@each([{"algorithm": "auto", "eta": "auto"}, {"algorithm": "td-ist"}, {"algorithm": "lars-td"}, {"algorithm": "tdc-rda", "w_decay": "auto"}])
 def test_an_automatic_eta_keeps_exactly_the_true_features(settings):
     chain = Chain(noise=1000 if settings["algorithm"] == "tdc-rda" else 100)
     learner = Learner(**chain.settings, **settings)
