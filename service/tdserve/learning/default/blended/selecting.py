@@ -27,11 +27,12 @@ class Selecting(Blockwise):
         self.origin = np.zeros(0)
         self.arrays |= {"unselected": ArraySpec((task.features,)), "energy": ArraySpec((deflation.ENERGIES,))}
 
+    @np.errstate(over="ignore")
     def learn_block(self, state: State, block: Block, rewards: Floats) -> None:
         """The noise is the smaller of the TD errors with the features kept and with all, as either may be far off."""
         rho = state["block_rho"][: len(rewards)]
         both = (products.td_errors(block, rewards, theta) for theta in (state["theta"][0], state["unselected"]))
-        noise = min(both, key=lambda errors: np.linalg.norm(rho @ errors**2))
+        noise = min(both, key=lambda errors: (rho @ errors**2).item())
         deflation.deflate_and_record(
             state["shadows"], state["energy"], noise[:, 0], rewards[:, 0], rho, state["counts"][LEARNED]
         )

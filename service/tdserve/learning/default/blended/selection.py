@@ -12,12 +12,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tdserve.learning.default.blended.sums import SPREAD, UNIT, VISITS, System
+from tdserve.learning.default.blended.sums import IS_CONSTANT, UNIT, VISITS, System
 from tdserve.learning.kernels.jit import INT, OUT_MATRIX, Floats, kernel
 from tdserve.learning.kernels.rows import add_scaled
 
 COLLINEAR = 1e-12  # of a column's squares: a smaller pivot is rounding, and the features kept already span the column
-CONSTANT = 1e-9  # a column with a smaller spread is one
 FADED_SQUARES = 0.6  # of the rows in a fading memory: the sum of their weights' squares
 JOINT_MARGIN = 4.0  # standard errors by which the features left out must stand out together
 LOWEST_BAR = 1.0  # a weight below its standard error does more harm than good
@@ -106,7 +105,7 @@ def contradicts(system: System, age: int, shadows: Floats, selected: Tableau, un
 def _start(system: System, shadows: Floats) -> Tableau:
     """With a constant column kept, if there is one. Without it, an offset would hide a column's worth."""
     tableau = Tableau(system, 0, system.b[0, 0], shadows)
-    tableau.keep(system.columns[SPREAD] < CONSTANT)
+    tableau.keep(system.columns[IS_CONSTANT] > 0)
     return tableau
 
 

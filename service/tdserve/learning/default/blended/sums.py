@@ -38,7 +38,7 @@ FAINT, VANISHING = 1e-4, 1e-24
 ENOUGH_VALUES, EVEN = 64, 0.25  # the squared mean size over the mean square is 0.64 for Gaussian values
 SETTLING_ROWS = 40  # the half-life of a column's offset in its spread: a sensor may only seem still at first
 ROUND_ROWS = 512  # in which each shadow gets one run of rows. A run is added by one matrix product
-UNIT, SPREAD, VISITS, B_ONE = range(4)  # the rows of System.columns
+UNIT, SPREAD, VISITS, B_ONE, IS_CONSTANT = range(5)  # the rows of System.columns
 
 
 class System(NamedTuple):
@@ -97,7 +97,7 @@ def forget(state: State, age: int) -> None:
 def system(state: State, ages: int) -> System:
     live = (state["columns"][SQUARES] > NEVER_ACTIVE).nonzero()[0].astype(np.int32)
     n, rewards = len(live) + 1, state["b"].shape[1]
-    out = System(live, np.zeros((ages, n, n)), np.zeros((ages, rewards, n)), np.zeros(ages), np.zeros((4, n)))
+    out = System(live, np.zeros((ages, n, n)), np.zeros((ages, rewards, n)), np.zeros(ages), np.zeros((5, n)))
     used = state["counts"].item(USED)
     _gather(state["a"], state["b"], state["b_one"], state["layer_rows"], state["columns"], used, *out)
     return out
@@ -163,6 +163,7 @@ def _describe(out: Floats, sums: Floats, used: int, b_one: Floats, live: Ints) -
         out[UNIT, i] = 1 / math.sqrt(size + least)
         out[SPREAD, i] = (variance + unsettled * size + max(least - size, 0.0)) / (size + least)
         out[VISITS, i] = sums[SQUARES, j] / (size + least)
+        out[IS_CONSTANT, i] = variance < 1e-10 * size  # but for rounding
         out[B_ONE, i] = b_one[0, j] * out[UNIT, i]
     out[UNIT, -1], out[SPREAD, -1] = 1 / math.sqrt(ceiling * FAINT), 1.0
 
