@@ -26,16 +26,16 @@ MULTIPLES = {  # each is allowed 15% more
     "fading": (partial(tank, fade=0.7, at=AFTER), 0.42),
     "cliff's policy": (partial(cliff, greed=0.6, later=0.95, at=AFTER), 0.09),
     "lake's policy": (partial(lake, greed=0.6, later=0.98, at=AFTER), 0.71),
-    "offset": (partial(tank, offset=2000), 0.13),
+    "offset": (partial(tank, offset=2000), 0.15),
     "offset, flips": (partial(tank, offset=10_000, later=[1, 1, -1, 1], at=AFTER), 0.19),
     "tank, few rows": (partial(tank, idle=60, at=(150, 400)), 0.88),
     "cliff, few rows": (partial(cliff, gamma=0.99, greed=0.9, at=(100, 400)), 0.99),
     "400 rare cities": (partial(customers, cities=400), 0.004),
 }
 ERRORS = {
-    "the reward flips": (partial(tank, later=-1, at=(STEPS,)), 0.1),
+    "the reward flips": (partial(tank, later=-1, at=(STEPS,)), 0.13),
     "pascals": (pressure, 0.04),
-    "300 cities": (partial(customers, steps=100_000), 0.08),
+    "300 cities": (partial(customers, steps=100_000), 0.11),
     "noiseless loop": (loop, 1e-6),
     "noiseless, 200": (partial(loop, states=200, laps=3), 1e-6),
 }

@@ -91,7 +91,14 @@ def test_an_automatic_w_decay_is_tdrc_where_that_is_safe(make):
     assert_close(theta(problem.run(**GUARDED)), theta(problem.run(algorithm="tdrc")))
 
 
-@each([{"algorithm": "auto", "eta": "auto"}, {"algorithm": "td-ist"}, {"algorithm": "lars-td"}, {"algorithm": "tdc-rda", "w_decay": "auto"}])
+@each(
+    [
+        {"algorithm": "auto", "eta": "auto"},
+        {"algorithm": "td-ist"},
+        {"algorithm": "lars-td"},
+        {"algorithm": "tdc-rda", "w_decay": "auto"},
+    ]
+)
 def test_an_automatic_eta_keeps_exactly_the_true_features(settings):
     chain = Chain(noise=1000 if settings["algorithm"] == "tdc-rda" else 100)
     learner = Learner(**chain.settings, **settings)
