@@ -11,13 +11,16 @@ from scipy.optimize import nnls
 from tdserve.learning.default.buffered import passes
 from tdserve.learning.default.buffered.lanes import RECENT, returns
 from tdserve.learning.default.buffered.operators import Matrix, Values
+from tdserve.learning.default.buffered.passes import Singles
 from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
 
 # The evidence is a matrix for each of these. With m the lanes' moves and z their trace, they sum: m m^T; z times how
 # much each lane lessens rho delta; z z^T (rho delta)^2; and, in rows of TOTALS, the rest.
 MOVES, SLOPES, NOISE, TOTALS = range(4)
-GAINS, RETURN_ERRORS, TD_ERRORS, OF_BASE = range(4)  # z rho delta of the base; each lane's u^2 and delta^2; the base's
+GAINS = 0  # z times the base's rho delta
+RETURN_ERRORS, TD_ERRORS = 1, 2  # each lane's u^2 and (rho delta)^2
+BASE_RETURN_ERRORS, BASE_TD_ERRORS = (3, 0), (3, 1)
 SHAPE = (TOTALS + 1, LANES, LANES)
 KEEP = 0.25  # of earlier evidence, which is about earlier lanes
 VETO = 4.0  # a lane whose returns err by this many times the best's, in square, has blown up
@@ -31,17 +34,15 @@ PART_ROWS = 4096
 def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from: int) -> Work[Floats]:
     """The evidence of the steps that led to the buffer's rows from `unseen_from` on."""
     size = max(abs(rewards).max(), abs(base).max(), abs(x).max(), 1e-200)
-    is_unseen = matrix.following >= unseen_from - matrix.first
-    unseen = np.flatnonzero(is_unseen)
+    unseen = np.flatnonzero(matrix.following >= unseen_from - matrix.first)
     moves = yield from matrix.values(x / size)
     of_base = yield from matrix.values(np.repeat(base / size, LANES, axis=1))
     yield
-    settings, eras = np.ones((passes.NEW + 1, LANES), np.float32), np.zeros(matrix.count, np.uint8)
     paid = (rewards / size).astype(np.float32)
     wholes = Values(moves.level + of_base.level, moves.rest + of_base.rest)
     base_values = of_base.rest[:, 0] + of_base.level[0] * matrix.present
     yield
-    return_errors = returns(matrix, wholes, paid, eras, settings), returns(matrix, of_base, paid, eras, settings)[:, 0]
+    return_errors, base_return_errors = _returns(matrix, wholes, paid, 1.0), _returns(matrix, of_base, paid, 1.0)[:, 0]
     yield
     evidence, trace = np.zeros(SHAPE), np.zeros(LANES)
     totals = evidence[TOTALS]
@@ -65,10 +66,10 @@ def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from:
         evidence[SLOPES] += traces.T @ lessened
         evidence[NOISE] += noise.T @ noise
         totals[GAINS] += base_error @ traces
-        totals[RETURN_ERRORS] += np.square(return_errors[0].take(rows, axis=0), dtype=float).sum(axis=0)
+        totals[RETURN_ERRORS] += np.square(return_errors.take(rows, axis=0), dtype=float).sum(axis=0)
         totals[TD_ERRORS] += squared_errors
-        totals[OF_BASE, 0] += np.square(return_errors[1][rows], dtype=float).sum()
-        totals[OF_BASE, 1] += base_error @ base_error
+        totals[BASE_RETURN_ERRORS] += np.square(base_return_errors[rows], dtype=float).sum()
+        totals[BASE_TD_ERRORS] += base_error @ base_error
         yield
     evidence[NOISE] = np.sqrt(abs(evidence[NOISE])) * np.sign(evidence[NOISE])
     return evidence * min(float(size), 1e120) ** 2  # beyond that, only the proportions are kept
@@ -77,7 +78,7 @@ def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from:
 def blown_up(evidence: Floats) -> NDArray[np.bool_]:
     """The lanes that are so far out that refining had better start from the base."""
     totals = evidence[TOTALS]
-    return np.asarray(totals[TD_ERRORS] > BLOWN_UP * totals[OF_BASE, 1] + 1e-6 * evidence[MOVES].diagonal())
+    return np.asarray(totals[TD_ERRORS] > BLOWN_UP * totals[BASE_TD_ERRORS] + 1e-6 * evidence[MOVES].diagonal())
 
 
 def pooled(earlier: Floats, evidence: Floats) -> Floats:
@@ -111,7 +112,7 @@ def shows_change(evidence: Floats, *, with_base: bool) -> bool:
         _nearest_blend(evidence, _allowed(evidence, with_recent=w, with_base=with_base)) for w in (False, True)
     )
     gain, cost, noise = _test(evidence, steady, best)
-    return bool(best[RECENT] > 0.5 and gain > BASE_MARGIN * noise and cost > 1e-8)
+    return bool(best[RECENT] > 0.5 and gain > BASE_MARGIN * noise and cost > 1e-8)  # less is only rounding
 
 
 def prefer_exact(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, mix: Floats) -> Work[Floats]:
@@ -122,19 +123,24 @@ def prefer_exact(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, mix: 
     rivals[:, RECENT] = base[:, 0] + x @ mix
     size = max(abs(rewards).max(), rivals.max(), -rivals.min(), 1e-200)
     yield
-    settings = np.ones((passes.NEW + 1, LANES), np.float32)
-    settings[passes.TRACE] = 0
     values = yield from matrix.values(rivals / size)
-    errors = returns(matrix, values, (rewards / size).astype(np.float32), np.zeros(matrix.count, np.uint8), settings)
+    errors = _returns(matrix, values, (rewards / size).astype(np.float32), 0.0)
     yield
     squares = np.einsum("tl,tl->l", errors, errors)
     best = int(np.argmin(squares))
     return np.eye(LANES)[best] if squares[best] < EXACT * squares[RECENT] else mix
 
 
+def _returns(matrix: Matrix, values: Values, rewards: Singles, trace: float) -> Singles:
+    """With one trace decay for all lanes, and all rows alike."""
+    settings = np.ones((passes.NEW + 1, LANES), np.float32)
+    settings[passes.TRACE] = trace
+    return returns(matrix, values, rewards, np.zeros(matrix.count, np.uint8), settings)
+
+
 def _allowed(evidence: Floats, *, with_recent: bool, with_base: bool) -> NDArray[np.bool_]:
     """Each lane, and then the base."""
-    errors = np.r_[evidence[TOTALS, RETURN_ERRORS], evidence[TOTALS, OF_BASE, 0] if with_base else np.inf]
+    errors = np.r_[evidence[TOTALS, RETURN_ERRORS], evidence[TOTALS][BASE_RETURN_ERRORS] if with_base else np.inf]
     errors[RECENT] = errors[RECENT] if with_recent else np.inf
     return np.asarray(errors <= VETO * errors[:LANES].min())
 

@@ -8,7 +8,7 @@ from tdserve.learning.default.buffered.work import Work, parts
 from tdserve.learning.kernels.jit import LANES, Floats
 
 MOST_PARTIALLED = 32  # each LANES of these cost two passes
-ALIKE_TRIED = 8
+ALIKE_TRIED = 8  # a few for each of a few kept columns
 LEAST_NEW = 1e-5  # the share of a column that the kept ones do not explain; less is rounding
 FEWEST_RUNS = 24  # fewer tell too little of the errors' size
 WINDOWS = np.array([1, 15 / 16, 3 / 4, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 256])  # shares of the rows, newest first

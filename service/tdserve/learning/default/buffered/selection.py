@@ -24,7 +24,8 @@ from tdserve.learning.kernels.jit import LANES, Floats
 WEIGHT, T_SUM, T_ROWS = range(3)
 MOST_KEPT = 1024  # a round's work grows with the cube of this
 FEWEST_ADDED = 8  # a round may add this many, or as many as are kept
-MOST_WITH_TURNS = 64
+MOST_WITH_TURNS = 64  # columns tried, beyond which pruning once for each costs too much
+MOST_CHANGES = 2  # followed in one solve; any more wait for the next
 MOST_ROUNDS = 16
 TRIED_FROM = 0.75  # of the bar. The statistic by which columns are tried is rough
 DISAGREES = 3.5  # standard errors from what the earlier buffers foretold, beyond which they do not count
@@ -35,13 +36,13 @@ FEWEST_ROWS = 256  # from which a new buffer moves the weights
 def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     k, marks = refit.task.features, kept.marks
     bar = math.sqrt(2 * math.log(200 * k))  # some noise feature passes it about once in a thousand solves
-    for _ in range(3):  # changes followed in one solve; any more wait for the next
+    for attempts_left in reversed(range(MOST_CHANGES + 1)):
         matrix = yield from refit.matrix(kept)
         search = _Search(matrix, kept, bar)
         if marks[BEHIND] and matrix.count < min(FEWEST_ROWS, marks[BEHIND] // 2):
             return Weights(kept.base, 0.0, kept.features[:0], np.zeros(0))
         yield from search.run()
-        onset = yield from scores.find_change(matrix, search.errors, bar)
+        onset = (yield from scores.find_change(matrix, search.errors, bar)) if attempts_left else 0
         if onset < (1 if marks[BEHIND] or kept.changes[-1] else FEWEST_DROPPED // 2):
             break
         kept.follow_change(matrix.first + onset, refit.transitions)

@@ -27,6 +27,8 @@ def as_normal(t: Floats, freedom: Floats | int) -> Floats:
 
 class SubsetFit:
     x: Floats
+    size: float  # of the rewards and weights, which keeps float32 in range
+    rounding: Floats  # each row's least error
     gram: Floats  # of the columns, less their means
 
     def __init__(self, matrix: Matrix, rewards: Floats, places: Places) -> None:
@@ -62,7 +64,7 @@ class SubsetFit:
         self._covariances = self._inverse @ np.array([by_row, by_run, pooled]) @ self._inverse.T
 
     def errors(self) -> Work[Floats]:
-        """Each row's rho delta, in units of `size`. It also sets `rounding`."""
+        """Each row's rho delta, in units of `size`. It sets that and `rounding`."""
         matrix, x = self._matrix, np.zeros((len(self._matrix.columns.factors), LANES))
         self.size = max(abs(self._rewards).max(), abs(self.x).max(initial=0), 1e-200)
         x[self.places, 0] = self.x / self.size
