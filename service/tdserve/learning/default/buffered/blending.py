@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tdserve.learning.default.buffered import judge, lanes, schedule
+from tdserve.learning.default.buffered import judge, lanes, schedule, scores
 from tdserve.learning.default.buffered.lanes import RECENT
 from tdserve.learning.default.buffered.memory import Memory
 from tdserve.learning.default.buffered.operators import Matrix
@@ -16,6 +16,7 @@ FADING = 1 / 3  # of a buffer's worth, lost at each: later buffers start from a 
 # The older rows' weight in all, against the recent ones', so that states not seen since keep a value. After an alarm
 # they have none: the values that they keep would hold back all the others.
 OLD_SHARE = 0.03
+ON_POLICY = 0.9  # of the reach of traces
 LEAST_SHARE = 1e-3  # of the lanes against the base, which is then worth a thousand buffers
 
 
@@ -29,8 +30,9 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     has_old_rows = marks[SINCE] > marks[FIRST] + FEWEST_DROPPED
     mix = judge.blend(kept.evidence, by_rows * kept.expected, with_recent=has_old_rows, with_base=marks[BEHIND] > 0)
     yield
-    if has_old_rows and judge.shows_change(fresh, with_base=marks[BEHIND] > 0):
-        kept.base = yield from _weights(matrix, kept, x[:, RECENT]).write(np.empty(len(kept.base)))
+    if has_old_rows and (yield from _has_changed(matrix, kept, fresh, x, base)):
+        if marks[SINCE] != marks[ONSET]:  # the recent lane knows something of the older rows
+            kept.base = yield from _weights(matrix, kept, x[:, RECENT]).write(np.empty(len(kept.base)))
         kept.follow_change(marks[SINCE], refit.transitions)
         _start_again(kept, mix)
         matrix = yield from refit.matrix(kept)
@@ -56,6 +58,16 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     elif not refit.for_read:
         kept.features, (kept.lanes, kept.elsewhere[:]) = matrix.columns.features, matrix.columns.to_weights(x)
     return weights
+
+
+def _has_changed(matrix: Matrix, kept: Memory, evidence: Floats, x: Floats, base: Floats) -> Work[bool]:
+    """Off-policy the judge favours flat values, as few rows give, so the TD errors must bear it out themselves."""
+    if not judge.shows_change(evidence, with_base=kept.marks[BEHIND] > 0):
+        return False
+    if lanes.reach(matrix) > ON_POLICY:
+        return True
+    errors = yield from judge.td_errors(matrix, base + x, matrix.rewards(kept.reward))
+    return (yield from scores.find_change(matrix, errors[:, lanes.PLAIN].astype(float))) > 0
 
 
 def _in_columns(matrix: Matrix, kept: Memory) -> Work[tuple[Floats, Floats]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from tdserve.learning.default.buffered import passes
-from tdserve.learning.default.buffered.lanes import RECENT, returns
+from tdserve.learning.default.buffered.lanes import LIGHT, RECENT, returns
 from tdserve.learning.default.buffered.operators import Matrix, Values
 from tdserve.learning.default.buffered.passes import Singles
 from tdserve.learning.default.buffered.work import Work, parts
@@ -59,15 +59,15 @@ def weigh(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, unseen_from:
         traces, decays = np.vstack([trace, move]), np.r_[1.0, g * np.minimum(rho, 1)]
         passes.to_traces(decays, traces)
         traces, trace = traces[1:], decays[-1] * traces[-1]
-        squared_errors = np.einsum("tl,tl->l", errors, errors)
-        noise = traces * errors[:, [np.argmin(squared_errors)]]
+        squared_returns = np.square(return_errors.take(rows, axis=0), dtype=float).sum(axis=0)
+        noise = traces * errors[:, [np.argmin(squared_returns)]]  # not by the least TD errors, which flat values have
         move *= (rho + g > 0)[:, None]
         evidence[MOVES] += move.T @ move
         evidence[SLOPES] += traces.T @ lessened
         evidence[NOISE] += noise.T @ noise
         totals[GAINS] += base_error @ traces
-        totals[RETURN_ERRORS] += np.square(return_errors.take(rows, axis=0), dtype=float).sum(axis=0)
-        totals[TD_ERRORS] += squared_errors
+        totals[RETURN_ERRORS] += squared_returns
+        totals[TD_ERRORS] += np.einsum("tl,tl->l", errors, errors)
         totals[BASE_RETURN_ERRORS] += np.square(base_return_errors[rows], dtype=float).sum()
         totals[BASE_TD_ERRORS] += base_error @ base_error
         yield
@@ -116,19 +116,27 @@ def shows_change(evidence: Floats, *, with_base: bool) -> bool:
 
 
 def prefer_exact(matrix: Matrix, x: Floats, base: Floats, rewards: Floats, mix: Floats) -> Work[Floats]:
-    """The blend, unless a lane fits far more rows than it has weights far better. Then there is no noise to fear."""
+    """The blend, unless a light ridge fits the rows far better, although they outnumber its weights.
+
+    Then there is no noise to fear. A heavy ridge that does so has only made the values flat.
+    """
     if np.count_nonzero(matrix.steps[:, passes.RATIO]) < 2 * np.count_nonzero(matrix.columns.is_met):
         return mix
     rivals = base + x
     rivals[:, RECENT] = base[:, 0] + x @ mix
-    size = max(abs(rewards).max(), rivals.max(), -rivals.min(), 1e-200)
-    yield
-    values = yield from matrix.values(rivals / size)
-    errors = _returns(matrix, values, (rewards / size).astype(np.float32), 0.0)
+    errors = yield from td_errors(matrix, rivals, rewards)
     yield
     squares = np.einsum("tl,tl->l", errors, errors)
-    best = int(np.argmin(squares))
+    best = int(np.argmin(squares[:LIGHT]))
     return np.eye(LANES)[best] if squares[best] < EXACT * squares[RECENT] else mix
+
+
+def td_errors(matrix: Matrix, x: Floats, rewards: Floats) -> Work[Singles]:
+    """Each lane's rho delta, in some unit."""
+    size = max(abs(rewards).max(), x.max(), -x.min(), 1e-200)
+    yield
+    values = yield from matrix.values(x / size)
+    return _returns(matrix, values, (rewards / size).astype(np.float32), 0.0)
 
 
 def _returns(matrix: Matrix, values: Values, rewards: Singles, trace: float) -> Singles:

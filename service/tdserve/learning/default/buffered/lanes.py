@@ -18,6 +18,7 @@ from tdserve.learning.kernels.jit import LANES, Floats
 RIDGES = np.array([0.003, 1e-6, 0.03, 0.3, 5, 0.1, 1])
 TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9])
 PLAIN, RECENT = 0, LANES - 1
+LIGHT = 2  # how many lanes have next to no ridge
 DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts and traces
 SAMPLE = 256  # rows that give the block's main directions; more cost more than the iterations that they save
 SAMPLE_VALUES = 2**22
@@ -48,7 +49,7 @@ class System:
         self._settings = np.ones((passes.NEW + 1, LANES), np.float32)
         self._settings[passes.TRACE] = np.r_[TRACES, TRACES[favourite]] if trace is None else trace
         self._settings[passes.OLD, RECENT] = min(1, old_share * recent / max(matrix.count - recent, 1))
-        self._ridges = np.r_[RIDGES, RIDGES[favourite]] * matrix.columns.width * _reach(matrix) ** 2
+        self._ridges = np.r_[RIDGES, RIDGES[favourite]] * matrix.columns.width * reach(matrix) ** 2
         self._sizes = DIAGONAL * np.where(np.arange(LANES) == RECENT, max(recent, 1) / matrix.count, 1)
 
     def prepare(self) -> Work[None]:
@@ -141,7 +142,7 @@ def _iterations(matrix: Matrix, thorough: bool) -> int:
     return min(wanted, max(BASIS_VECTORS // len(matrix.columns.factors), FEWEST_ITERATIONS))
 
 
-def _reach(matrix: Matrix) -> float:
+def reach(matrix: Matrix) -> float:
     """1 on-policy. Off-policy, traces are cut short, and a ridge pulls harder on what they no longer reach."""
     rho, g = matrix.steps[:, passes.RATIO], matrix.steps[:, passes.DISCOUNT]
     ending = 1 + np.sum(rho * (1 - g), dtype=float)

@@ -1,5 +1,7 @@
 """How well each column foretells the TD errors of a fit: over all the rows, and over the recent ones."""
 
+import math
+
 import numpy as np
 
 from tdserve.learning.default.buffered.operators import Matrix
@@ -10,8 +12,14 @@ from tdserve.learning.kernels.jit import LANES, Floats
 MOST_PARTIALLED = 32  # each LANES of these cost two passes
 ALIKE_TRIED = 8  # a few for each of a few kept columns
 LEAST_NEW = 1e-5  # the share of a column that the kept ones do not explain; less is rounding
+CHANGE_BAR = 6.0  # the least t statistic of a change, which is tested for at many rows and in many solves
 FEWEST_RUNS = 24  # fewer tell too little of the errors' size
 WINDOWS = np.array([1, 15 / 16, 3 / 4, 1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 256])  # shares of the rows, newest first
+
+
+def bar(features: int) -> float:
+    """The t statistic that one of so many useless features passes about once in a thousand solves."""
+    return math.sqrt(2 * math.log(200 * features))
 
 
 def t_statistics(matrix: Matrix, errors: Floats, fit: SubsetFit) -> Work[tuple[Floats, Places]]:
@@ -54,7 +62,7 @@ def _explained(matrix: Matrix, fit: SubsetFit) -> Work[Floats]:
     return explained
 
 
-def find_change(matrix: Matrix, errors: Floats, bar: float) -> Work[int]:
+def find_change(matrix: Matrix, errors: Floats) -> Work[int]:
     """The row of the matrix's part of the buffer from which the errors differ beyond doubt, or 0.
 
     The columns that tell old rows from recent ones best, and the errors' mean, each get a test at every row.
@@ -72,7 +80,7 @@ def find_change(matrix: Matrix, errors: Floats, bar: float) -> Work[int]:
     rows = (yield from matrix.values(x)).rest
     rows[:, 0] = 1
     rows *= matrix.has_step[:, None]
-    times, best = matrix.order // RUN, (bar + 1, 0)
+    times, best = matrix.order // RUN, (max(bar(len(t)) + 1, CHANGE_BAR), 0)
     for column in rows.T:
         sizes, scores = (np.bincount(times, column * other).astype(float) for other in (column, errors))
         best = max(best, _best_split(sizes, scores))

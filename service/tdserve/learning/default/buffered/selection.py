@@ -35,14 +35,13 @@ FEWEST_ROWS = 256  # from which a new buffer moves the weights
 
 def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     k, marks = refit.task.features, kept.marks
-    bar = math.sqrt(2 * math.log(200 * k))  # some noise feature passes it about once in a thousand solves
     for attempts_left in reversed(range(MOST_CHANGES + 1)):
         matrix = yield from refit.matrix(kept)
-        search = _Search(matrix, kept, bar)
+        search = _Search(matrix, kept, scores.bar(k))
         if marks[BEHIND] and matrix.count < min(FEWEST_ROWS, marks[BEHIND] // 2):
             return Weights(kept.base, 0.0, kept.features[:0], np.zeros(0))
         yield from search.run()
-        onset = (yield from scores.find_change(matrix, search.errors, bar)) if attempts_left else 0
+        onset = (yield from scores.find_change(matrix, search.errors)) if attempts_left else 0
         if onset < (1 if marks[BEHIND] or kept.changes[-1] else FEWEST_DROPPED // 2):
             break
         kept.follow_change(matrix.first + onset, refit.transitions)
