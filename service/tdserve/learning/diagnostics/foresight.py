@@ -73,21 +73,30 @@ def test_values(rows: Stretch, reward: int, stats: Floats, tests: Floats) -> Non
 
 @inlined
 def regress_on_sketch(
-    rows: Stretch, stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, recent: Floats, values: Floats
+    rows: Stretch,
+    stats: Floats,
+    tests: Floats,
+    slopes: Floats,
+    sketched: Floats,
+    recent: Floats,
+    values: Floats,
+    was_off_policy: bool,
 ) -> None:
-    """On-policy, a quarter of the rows is enough until a test gives a hint; and fewer for the outer products."""
-    is_off_policy, is_watchful, x = stats[0, at.OFF_POLICY] != 0, False, sketched[-1]
+    """On-policy, an eighth of the rows is enough until a test gives a hint; and fewer for the outer products."""
+    is_off_policy, is_watchful, x = was_off_policy, False, sketched[-1]
     for reward in range(len(stats)):
         is_watchful |= stats[reward, at.WATCHFUL] != 0
-    for row in range(rows.start, rows.stop):
+    is_sampled = not (is_watchful or stats[0, at.OFF_POLICY])
+    sampled_until = rows.start + LONGEST // 8 - (rows.steps + rows.start) % LONGEST
+    for row in range(rows.start, min(rows.stop, sampled_until) if is_sampled else rows.stop):
         rho, place = rows.outcomes[row, RHO], (rows.steps + row) & (LONGEST - 1)
         is_off_policy |= abs(rho - 1) > at.RHO_ROUNDING
-        is_usual = is_off_policy or place < LONGEST // 4
+        is_usual = is_off_policy or place < LONGEST // 8
         if not (is_usual or is_watchful):
             continue
         gamma, weight = discount(rows.outcomes, row), 1.0 if is_usual else 0.0
         if rows.steps + row >= YOUNG and not is_off_policy:
-            weight *= 8 * (place % 11 == 0)
+            weight *= 8 * (place == 0)
         sketch.take_in(sketched, rows.phi, row, rows.width, weight)
         is_projected = is_off_policy and rho != 0 and len(recent) == rows.width
         if is_projected:
@@ -132,7 +141,7 @@ def fade(stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, steps: 
         by_sketch, by_size = tests[reward, BY_SKETCH], tests[reward, BY_SIZE]
         has_grown = by_size[PRODUCTS] > (GROWN - 2) * own[at.USUAL_SQUARE] * by_size[COUNT]
         own[at.WATCHFUL] = has_grown or by_sketch[PRODUCTS] > HINT * math.sqrt(by_sketch[PRODUCT_SQUARES])
-        if own[at.WATCHFUL] or steps % (2 * LONGEST) == 0:
+        if own[at.WATCHFUL] or steps % BLOCK == 0:
             sketch.regress(sketched, slopes[reward, SHORT], fitted)
 
 

@@ -6,7 +6,7 @@ A *break* is a transition whose row is not its stream's last next row. A stream 
 import numpy as np
 
 from tdserve.learning.diagnostics import places as at
-from tdserve.learning.diagnostics.stretch import RECENT_STEPS, SAMPLE_EVERY, YOUNG, Stretch, first_sampled
+from tdserve.learning.diagnostics.stretch import NO_DENORMAL, RECENT_STEPS, SAMPLE_EVERY, YOUNG, Stretch, first_sampled
 from tdserve.learning.kernels.jit import Floats, inlined
 from tdserve.learning.kernels.outcomes import discount, ends_episode
 from tdserve_client.batch import RHO, TRUNCATED, Rows
@@ -41,16 +41,24 @@ def _fingerprint(rows: Rows, row: int, width: int) -> tuple[float, float]:
 
 
 @inlined
+def _follow_on(rows: Stretch, start: int, stop: int) -> bool:
+    """Whether these rows are plainly no breaks: dense, and equal to the next rows before them."""
+    if not start or len(rows.phi.indptr):
+        return False
+    here = rows.phi.values[start * rows.width : stop * rows.width]
+    there = rows.phi_next.values[(start - 1) * rows.width :]
+    distance = 0.0
+    for j in range(len(here) if here.ctypes.data != there.ctypes.data else 0):  # as in X[:-1] and X[1:]
+        distance += abs(here[j] - there[j])
+    return distance == 0.0
+
+
+@inlined
 def _is_break(rows: Stretch, row: int, last_print: float) -> bool:
     """`last_print` is for the batch's first row."""
+    if _follow_on(rows, row, row + 1):
+        return False
     width = rows.width
-    if row and not len(rows.phi.indptr):
-        here, there = rows.phi.values[row * width :], rows.phi_next.values[(row - 1) * width :]
-        distance = 0.0
-        for j in range(width if here.ctypes.data != there.ctypes.data else 0):  # as in X[:-1] and X[1:]
-            distance += abs(here[j] - there[j])
-        if distance == 0.0:
-            return False
     found, size = _fingerprint(rows.phi, row, width)
     return bool(abs(found - (_fingerprint(rows.phi_next, row - 1, width)[0] if row else last_print)) > ROUNDING * size)
 
@@ -78,11 +86,12 @@ def take_in(rows: Stretch, stats: Floats, stream: Floats, moments: Floats) -> in
         if len(moments):
             _add_moments(moments, rows.phi, row)
     has_next, last_gamma, share = stream[0, at.HAS_NEXT] != 0, stream[0, at.LAST_GAMMA], stats[0, at.BREAK_SHARE]
+    is_whole = _follow_on(rows, rows.start, rows.stop)
     rho_sum = rho_max = rho_distance = episodes = truncations = 0.0
     for row in range(rows.start, rows.stop):
-        is_break = has_next and _is_break(rows, row, stream[0, at.NEXT_PRINT])
+        is_break = has_next and not is_whole and _is_break(rows, row, stream[0, at.NEXT_PRINT])
         breaks, broken = breaks + is_break, broken | (is_break << (row - rows.start))
-        share += ((is_break and last_gamma > 0) - share) * (1 / RECENT_STEPS) + 1e-30  # never a slow denormal
+        share = share * (1 - 1 / RECENT_STEPS) + (1 / RECENT_STEPS if is_break and last_gamma > 0 else NO_DENORMAL)
         rho = outcomes[row, RHO]
         rho_sum, rho_max, rho_distance = rho_sum + rho, max(rho_max, rho), max(rho_distance, abs(rho - 1))
         has_next, last_gamma = not ends_episode(outcomes, row), discount(outcomes, row)

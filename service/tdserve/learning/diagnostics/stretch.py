@@ -11,6 +11,7 @@ LONGEST = 64  # rows. Stretches end at its multiples, and a stretch's breaks are
 BLOCK = 256  # transitions between judgements of convergence
 YOUNG = 4 * BLOCK  # before which nothing has settled
 SAMPLE_EVERY = 13  # one row in so many is looked at closely
+NO_DENORMAL = 1e-30  # added to an average that fades to nothing, as arithmetic on denormals is slow
 RECENT_STEPS = 128  # the span of the moving averages
 
 

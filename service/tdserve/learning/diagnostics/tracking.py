@@ -118,8 +118,9 @@ def _track(
         length = min(stride, LONGEST)
         stop = min(len(outcomes), start + length - ((steps + start) & (length - 1)))
         rows = Stretch(phi, phi_next, width, outcomes, rewards, predictions, steps, start, stop)
-        foresight.regress_on_sketch(rows, stats, tests, slopes, sketched, recent, scratch)
+        was_off_policy = stats[0, at.OFF_POLICY] != 0
         broken = inputs.take_in(rows, stats, stream, moments)
+        foresight.regress_on_sketch(rows, stats, tests, slopes, sketched, recent, scratch, was_off_policy)
         settling.compare_with_earlier(rows, stats, earlier, theta0, scratch[0])
         for reward in range(len(stats)):
             errors.take_in(rows, reward, broken, stats[reward], stream[reward], theta0)

@@ -83,8 +83,10 @@ class ValueSettings(ResolvedSettings):
                 groups.append((successors[key], moved))
         return type(self)(self.created, _stored(groups))
 
-    def differences(self, asked: Self) -> list[str]:
+    def differences(self, asked: ResolvedSettings) -> list[str]:
         """A PUT joins if it means what the creating one would mean today, or names what that one led to."""
+        if not isinstance(asked, ValueSettings):
+            return ["signals"]
         if self.created == asked.created:
             return []
         if self.config == asked.config and not any(group.variant.changes for group in self.groups):
