@@ -19,8 +19,6 @@ from tdserve_client.batch import Batch, Floats
 from tdserve_client.files import whole_file
 from tdserve_client.results import Reply, Weights
 
-FLOAT64 = np.dtype(np.float64)
-
 
 class Learner:
     """A learner with the settings of a session. A refusal raises TdserveError and changes nothing.
@@ -46,25 +44,23 @@ class Learner:
         spec = self._spec
         if stream is not DEFAULT_STREAM:
             check_stream_name(stream)
-        if (  # there is nothing to convert
-            type(phi) is type(phi_next) is np.ndarray and phi.shape == phi_next.shape == self._single_shape
-            and phi.dtype is phi_next.dtype is FLOAT64 and gamma is obs is obs_next is None
+        if (  # there may be nothing to convert
+            type(phi) is type(phi_next) is np.ndarray and gamma is obs is obs_next is None and self._single_steps
             and isinstance(reward, float) and isinstance(rho, float) and type(terminated) is type(truncated) is bool
         ):  # fmt: skip
-            rows, outcome = (phi, phi_next), (reward, rho, spec.gamma, terminated, truncated)
-        else:
-            batch = inputs.transition(spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
-            if batch.phi.is_sparse or not self._single_shape:
-                return self._learn(batch, stream)
-            rows, outcome = (batch.phi.values, batch.phi_next.values), batch.outcomes[0].tolist()
-        with self._lock:
-            self._single_steps = self._single_steps or SingleSteps(self._model)
-            reply = self._single_steps.learn(rows[0], rows[1], outcome, stream)
-        if reply is None:  # which words the refusal
-            reply = self._learn(
-                inputs.transition(spec, phi, reward, phi_next, rho, terminated, truncated, gamma), stream
-            )
-        return reply
+            with self._lock:
+                if reply := self._single_steps.learn(
+                    stream, phi, phi_next, reward, rho, spec.gamma, terminated, truncated
+                ):
+                    return reply
+        batch = inputs.transition(spec, phi, reward, phi_next, rho, terminated, truncated, gamma, obs, obs_next)
+        if self._takes_single_steps and not batch.phi.is_sparse:
+            with self._lock:
+                self._single_steps = self._single_steps or SingleSteps(self._model)
+                rows = batch.phi.values, batch.phi_next.values
+                if reply := self._single_steps.learn(stream, *rows, *batch.outcomes[0].tolist()):
+                    return reply
+        return self._learn(batch, stream)
 
     def learn_many(
         self, phi: Any = None, reward: Any = None, phi_next: Any = None, rho: Any = None, terminated: Any = None,
@@ -189,7 +185,7 @@ class Learner:
     def _adopt(self, model: AnyModel) -> None:
         self._model, self._spec = model, model.settings.spec
         self._lock = threading.Lock()  # kernels run without the GIL
-        self._single_shape = (model.settings.features,) if SingleSteps.suits(model) else None
+        self._takes_single_steps = SingleSteps.suits(model)
         self._single_steps = None
 
     def _settled(self) -> AnyModel:

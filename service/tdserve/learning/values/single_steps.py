@@ -5,7 +5,6 @@ done for a *run* of them together. Nothing else may use the model until `settle`
 """
 
 import struct
-from collections.abc import Sequence
 from contextlib import suppress
 from time import perf_counter
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from tdserve.learning.algorithms.base import Carry, NotFiniteError
+from tdserve.learning.algorithms.base import TD_ERROR, VALUE, Carry, NotFiniteError
 from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.kernels.outcomes import is_sound
 from tdserve.learning.model.model import AnyModel
@@ -22,7 +21,7 @@ from tdserve.learning.values.model import ValueModel
 from tdserve_client.batch import OUTCOME_FIELDS, Batch, Rows
 from tdserve_client.results import Reply
 
-LONGEST_RUN, RUN_ENTRIES = 128, 2**15  # in rows, and in their values: a run stays in the cache
+LONGEST_RUN, RUN_ENTRIES = 256, 2**15  # in rows, and in their values: a run stays in the cache
 LEAST_RUN = 4  # with fewer rows to a run, the update is most of the cost anyway
 _OUTCOME = struct.Struct(f"{len(OUTCOME_FIELDS)}d")
 
@@ -37,7 +36,7 @@ class SingleSteps:
         self._model, self._width = model, k
         self._run = Batch(Rows(np.empty(rows * k)), Rows(np.empty(rows * k)), np.empty((rows, len(OUTCOME_FIELDS))))
         self._outcomes, self._predictions = self._run.outcomes.data, np.empty((rows, 2))
-        self._slots: list[tuple[Batch, Floats, Floats, Floats]] = []  # views of each row, made once
+        self._slots: list[tuple[Batch, memoryview, memoryview, Floats, memoryview]] = []  # views of each row, made once
         self._count = self._room = 0  # rows in the run, and how many it may have
         self._stream: str | None = None
 
@@ -47,28 +46,35 @@ class SingleSteps:
         is_plain = isinstance(model, ValueModel) and not (settings.encoder or settings.predictions)
         return is_plain and settings.features * LEAST_RUN <= RUN_ENTRIES
 
-    def learn(self, phi: Floats, phi_next: Floats, outcome: Sequence[Any], stream: str) -> Reply | None:
-        """None if the transition would be refused, in which case nothing has changed."""
+    def learn(
+        self, stream: str, phi: Any, phi_next: Any, reward: float, rho: float, gamma: Any, terminated: float,
+        truncated: float,
+    ) -> Reply | None:  # fmt: skip
+        """None, with nothing changed, unless the rows are float64 of the right length and all is sound."""
         if self._count == self._room or stream != self._stream:
             self._begin(stream)
-        row, model = self._count, self._model
+        row, steps = self._count, self._steps + self._count
         if row == len(self._slots):
             one = self._run.part(row, row + 1, self._width)
-            self._slots.append((one, one.phi.values, one.phi_next.values, self._predictions[row : row + 1]))
-        batch, own_phi, own_phi_next, prediction = self._slots[row]
-        own_phi[...], own_phi_next[...] = phi, phi_next
-        _OUTCOME.pack_into(self._outcomes, row * _OUTCOME.size, *outcome)
+            predictions = self._predictions[row : row + 1]
+            self._slots.append((one, one.phi.values.data, one.phi_next.values.data, predictions, predictions[0].data))
+        batch, own_phi, own_phi_next, predictions, predicted = self._slots[row]
+        try:
+            own_phi[:], own_phi_next[:] = phi, phi_next
+        except ValueError:
+            return None
+        _OUTCOME.pack_into(self._outcomes, row * _OUTCOME.size, reward, rho, gamma, terminated, truncated)
         if not (self._algorithm.checks_dense_input or is_sound(batch, self._width)):
             return None
         try:
-            self._carry = self._algorithm.update(self._state, batch, model.steps + row, self._carry, prediction)
+            self._carry = self._algorithm.update(self._state, batch, steps, self._carry, predictions)
             self._count = row + 1
         except BaseException as failure:
             self._start_over()
             if isinstance(failure, NotFiniteError):
                 return None
             raise
-        return Reply(1, model.steps + row + 1, prediction.item(0), prediction.item(1))
+        return Reply(1, steps + 1, predicted[VALUE], predicted[TD_ERROR])
 
     def settle(self) -> None:
         if self._count:
