@@ -11,9 +11,9 @@ from tdserve.learning.algorithms.base import TD_ERROR, VALUE, Carry, NotFiniteEr
 from tdserve.learning.diagnostics import report, tracking
 from tdserve.learning.encoders import Encoder
 from tdserve.learning.kernels.jit import Floats
-from tdserve.learning.model.arrays import State, States, for_rewards, zeros
+from tdserve.learning.model.arrays import State, States, zeros
 from tdserve.learning.model.model import Learned, Model, diverged
-from tdserve.learning.values import checks, observations
+from tdserve.learning.values import checks, encoding, observations, regrouping
 from tdserve.learning.values.groups import Group
 from tdserve.learning.values.settings import ValueSettings
 from tdserve_client.batch import NO_ROWS, TERMINATED, TRUNCATED, Batch, Rows
@@ -53,20 +53,19 @@ class ValueModel(Model[ValueSettings]):
         count, encoder = len(batch.outcomes), self.settings.encoder
         if stepped is None and count and observations.has_row(stream):
             observations.forget(stream)
-        pieces = ((0, count),) if count == 1 else self._pieces(count, batch.entries)
-        predictions = np.empty((count if each or count < 2 else 0, 2 * self._count))
-        for start, stop in pieces:
+        predictions = np.empty((count if each else 0, 2 * self._count))
+        for start, stop in ((0, 1),) if count == 1 else self._pieces(count, batch.entries):
             piece = batch.part(start, stop, self.settings.spec.width)
-            if each:
-                out = predictions[start:stop]
-            else:
-                out = predictions = predictions if count == 1 else np.empty((stop - start, 2 * self._count))
+            piece = self._encoded(piece, encoder) if encoder else piece
+            if not each:  # only the last piece's are kept
+                predictions = np.empty((stop - start, 2 * self._count))
+            out = predictions[start:stop] if each else predictions
             if stepped is None:
-                self._learn(self._encode(piece, encoder) if encoder else piece, stream, out)
+                self._learn(piece, stream, out)
                 continue
             for first, last in observations.runs(stepped[start:stop]):
                 wanted = each or start + last == count
-                self._observe(piece.part(first, last, self.settings.spec.width), stream, out[first:last], wanted)
+                self._observe(piece.part(first, last, self.settings.features), stream, out[first:last], wanted)
         return Learned(predictions, stepped)
 
     def _pieces(self, count: int, entries: int) -> Iterator[tuple[int, int]]:
@@ -113,17 +112,15 @@ class ValueModel(Model[ValueSettings]):
         """Learn observations of one episode. The last one's value costs a pass of its own, so it must be `wanted`."""
         count, k = len(predictions), self.settings.features
         is_blank = batch.blank is not None and bool(batch.blank[-1])
-        rows = self._features(batch, is_blank)
-        begins = not observations.has_row(stream)
+        rows, begins = batch.phi, not observations.has_row(stream)
         if begins:
             self._begin_episode(stream)
             observations.remember(stream, rows.part(0, 1, k))
             predictions[0, TD_ERROR::2] = np.nan
         if count > begins:
             following = rows.part(1, count, k) if begins else rows
-            steps = replace(batch, phi=NO_ROWS).part(begins, count, k)
+            steps = replace(batch, phi=NO_ROWS, observed=False).part(begins, count, k)
             steps.phi, steps.phi_next = observations.pair_up(observations.last_row(stream), following, len(steps), k)
-            steps.observed = False
             self._learn(steps, stream, predictions[begins:])
             if count > 1:  # a row's value after the step to it is its value before the step from it
                 predictions[:-1, VALUE::2] = predictions[1:, VALUE::2]
@@ -144,66 +141,31 @@ class ValueModel(Model[ValueSettings]):
                 stream.update(zeros(group.carry_arrays()))
                 stream[group.returns].fill(0.0)
 
-    def _features(self, batch: Batch, is_blank: bool) -> Rows:
-        encoder = self.settings.encoder
-        if encoder is None:
-            return batch.phi
-        raw = batch.phi.values.reshape(-1, encoder.inputs)
-        rows, clipped = encoder.encode(raw[:-1] if is_blank else raw)
-        self._count_clipped(clipped)
-        if not is_blank:
-            return rows
-        if rows.is_sparse:
-            return rows._replace(indptr=np.append(rows.indptr, rows.indptr[-1:]))
-        return Rows(np.append(rows.values, np.zeros(encoder.features)))
-
-    def _encode(self, batch: Batch, encoder: Encoder) -> Batch:
-        raw, next_raw = checks.raw_rows(batch, encoder)
-        (phi, clipped), (phi_next, next_clipped) = encoder.encode(raw), encoder.encode(next_raw)
-        if clipped:  # those that stood in for an ignored obs_next were counted twice
-            clipped -= encoder.encode(raw[batch.outcomes[:, TERMINATED] != 0])[1]
-        self._count_clipped(clipped + next_clipped)
-        return replace(batch, phi=phi, phi_next=phi_next)
-
-    def _count_clipped(self, clipped: int) -> None:
+    def _encoded(self, batch: Batch, encoder: Encoder) -> Batch:
+        encoded, clipped = encoding.encode(batch, encoder)
         for group in self.settings.groups if clipped else ():
             tracking.count_clipped(self.states[group.tracker], clipped)
+        return encoded
 
     def _stream_growth(self, batch: Batch, stream: State | None) -> int:
         settings, growth = self.settings, 0
         active = settings.encoder.active if settings.encoder else 0
+        remembered = len(stream["row.values"]) if stream else 0
         if batch.observed:
             row = active or (len(batch.phi.values) if batch.phi.is_sparse else settings.features)
-            growth = 12 * max(row - (len(stream["row.values"]) if stream else 0), 0)
+            growth = 12 * max(row - remembered, 0)
+        added = remembered + (len(batch) * active or len(batch.phi.values))
         for group in settings.groups:
             if group.variant.settings.trace_decay:
-                added = (len(batch) + 1) * active or len(batch.phi.values) + (
-                    len(stream["row.values"]) if stream else 0
-                )
                 growth += 12 * min(added, settings.features - (len(stream[group.carry[1]]) if stream else 0))
         return growth
 
     def change(self, settings: ValueSettings) -> None:
-        """Each new group goes on from its predictions' share of the group that they were in."""
-        states: States = {}
-        carried = {name: {key: a for key, a in s.state.items() if key.startswith("row.")} for name, s in self.streams}
-        for group in settings.groups:
-            earlier = self.settings.places[group.members[0]][0]
-            rewards = [self.settings.places[member][1] for member in group.members]
-            states[group.learner] = group.algorithm.adopt(earlier.algorithm, self.states[earlier.learner], rewards)
-            spreads = self.states[self.settings.groups[0].tracker]["moments"][
-                : None if group is settings.groups[0] else 0
-            ]
-            tracked = self.states[earlier.tracker] | {"moments": spreads}
-            states[group.tracker] = for_rewards(tracked, settings.arrays[group.tracker], rewards)
-            for name, stream in self.streams:
-                carried[name] |= {
-                    new: stream.state[old].copy() for new, old in zip(group.carry, earlier.carry, strict=True)
-                }
-                carried[name][group.returns] = stream.state[earlier.returns][rewards]
+        states = regrouping.model_states(self.states, self.settings, settings) if self.steps else None
+        streams = {name: regrouping.stream_state(s.state, self.settings, settings) for name, s in self.streams}
         self.settings = settings
-        self.restore(states if self.steps else None, self.steps)
-        for name, state in carried.items():
+        self.restore(states, self.steps)
+        for name, state in streams.items():
             self.streams.advance(name, state)
 
     def check_imported(self) -> None:
