@@ -32,9 +32,9 @@ class Story:
             if self.streams == 1 or settings.get("algorithm") == "lstd":  # which, without traces, ignores streams
                 learner.learn_many(**{name: column[done:steps] for name, column in self.columns.items()})
             else:
-                for t in range(done, steps):
-                    row = {name: column[t : t + 1] for name, column in self.columns.items()}
-                    learner.learn_many(**row, stream=f"run{t % self.streams}")
+                columns = [_dense(column[done:steps]) for column in self.columns.values()]
+                for t, row in enumerate(zip(*columns, strict=True), done):
+                    learner.learn(**dict(zip(self.columns, row, strict=True)), stream=f"run{t % self.streams}")
             done = steps
             yield learner, rows, values
 
@@ -122,6 +122,10 @@ def loop(seed, streams=1, *, states=10, laps=100):
     values = np.linalg.solve(np.eye(states) - 0.99 * np.roll(np.eye(states), 1, axis=1), pay)
     columns = {"phi": _one_hot(path, states), "reward": pay[path], "phi_next": _one_hot((path + 1) % states, states)}
     return Story(0.99, columns, [(len(path), np.eye(states), values)], streams)
+
+
+def _dense(column):
+    return column.toarray() if sparse.issparse(column) else column
 
 
 def _one_hot(indices, size):

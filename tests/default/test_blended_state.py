@@ -1,5 +1,7 @@
 """What blended-lstd learns depends only on the transitions, and its state stays small and safe."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -31,7 +33,7 @@ def changing(seed, count=1500, features=24, density=0.1):
 def test_splitting_reading_and_spelling_change_nothing(cuts, density, given_settings):
     columns = changing(0, density=density)
     whole, learner, edges = trained(given_settings, columns), new(given_settings, features=24), [0, *sorted(cuts), 1500]
-    for turn, (start, stop) in enumerate(zip(edges, edges[1:], strict=False)):
+    for turn, (start, stop) in enumerate(pairwise(edges)):
         piece = part(columns, start, stop)
         learner.learn_many(**(as_sparse(piece) if turn % 2 else piece))
         learner.weights()

@@ -13,7 +13,9 @@ from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.model.arrays import ArraySpec, State
 
 SHADOWS = 32  # standard errors are then good to about an eighth
-SHORTER = 0.75  # the blend follows a change when its mean age rises by this much, from its lowest since the last
+# The blend follows a change when its mean age rises by so much from its lowest since the last. If that is still being
+# followed, neighbouring memories take turns by chance, so it must rise further.
+FIRST_RISE, FURTHER_RISE = 0.75, 1.25
 AGE_OF_CANDIDATE = np.maximum(np.arange(CANDIDATES) - SHORT + 1.0, 0)
 
 
@@ -40,7 +42,8 @@ class Blending(Blockwise):
         if np.count_nonzero(ages) or np.count_nonzero(calmest):
             np.minimum(calmest, ages, out=calmest)
             following = state["shares"][:, SHORT:].sum(axis=1) > 0.5
-            for reward in np.flatnonzero(following & (ages > calmest + SHORTER)).tolist():
+            rising = ages > calmest + np.where(calmest > 0, FURTHER_RISE, FIRST_RISE)
+            for reward in np.flatnonzero(following & rising).tolist():
                 changes.note(state, reward)
                 calmest[reward] = ages[reward]
 
