@@ -90,9 +90,18 @@ def test_a_state_that_could_lead_out_of_bounds_is_refused(name, place, value):
     state = zeros(algorithm.arrays)
     for grown, spec in algorithm.arrays.items():
         if spec.grows:
-            state[grown] = np.zeros((spec.shape[0] // 128, *spec.shape[1:]), spec.dtype)  # room for two rows
+            state[grown] = np.zeros((spec.shape[0] // 256, *spec.shape[1:]), spec.dtype)  # room for two rows
     state["counts"][PENDING], state["block_starts"][1] = 1, 6
     algorithm.check(state, [])
     state[name][place] = value
     with pytest.raises(ValueError, match="inconsistent"):
         algorithm.check(state, [])
+
+
+def test_an_old_session_saved_within_a_long_block_goes_on_the_same(tmp_path):
+    columns = transitions(count=27_000)
+    for cut in (26_000, 26_256):  # one of them leaves more rows waiting than a young block holds
+        trained({}, part(columns, 0, cut)).save(tmp_path / "old.npz")
+        learner = Learner.load(tmp_path / "old.npz")
+        learner.learn_many(**part(columns, cut))
+        assert_close(theta(learner), theta(trained({}, columns)))

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from tdserve.learning.algorithms.base import TD_ERROR, VALUE, NotFiniteError
-from tdserve.learning.default.blended.schedule import LEARNED, LONGEST_BLOCK, PENDING, USED, block_length
+from tdserve.learning.default.blended.schedule import LEARNED, OLD_AGE, PENDING, USED, block_length
 from tdserve.learning.kernels.jit import (
     FLOAT,
     INDICES,
@@ -48,15 +48,16 @@ class Block(NamedTuple):
 
 
 def arrays(features: int, rewards: int) -> dict[str, ArraySpec]:
-    entries = (LONGEST_BLOCK * features,)
+    rows = block_length(OLD_AGE, features)
+    entries = (rows * features,)
     return {
         "block_z": ArraySpec(entries, grows=True),
         "block_d": ArraySpec(entries, grows=True),
         "block_columns": ArraySpec(entries, np.int32, grows=True),
-        "block_starts": ArraySpec((LONGEST_BLOCK + 1,), np.int32),
-        "block_rewards": ArraySpec((LONGEST_BLOCK, rewards), grows=True, reward_axis=1),
-        "block_rho": ArraySpec((LONGEST_BLOCK,), grows=True),
-        "block_ending": ArraySpec((LONGEST_BLOCK,), grows=True),  # 1 - discount
+        "block_starts": ArraySpec((rows + 1,), np.int32),
+        "block_rewards": ArraySpec((rows, rewards), grows=True, reward_axis=1),
+        "block_rho": ArraySpec((rows,), grows=True),
+        "block_ending": ArraySpec((rows,), grows=True),  # 1 - discount
         "columns": ArraySpec((4, features)),
     }
 
@@ -64,23 +65,27 @@ def arrays(features: int, rewards: int) -> dict[str, ArraySpec]:
 def append(state: State, batch: Batch, start: int, decay: float, trace: Floats, predictions: Floats) -> int:
     """Predict and append rows from `start` on. Return where it stopped: at the end, or where the block is full."""
     theta, counts = state["theta"], state["counts"]
-    length, places = block_length(counts.item(LEARNED)), np.empty(theta.shape[1], np.int32)
+    rows, places = length(state), np.empty(theta.shape[1], np.int32)
     while True:
         start = _append(
-            *batch.arrays(), batch.rewards, start, length, decay, trace, theta, counts, state["columns"],
+            *batch.arrays(), batch.rewards, start, rows, decay, trace, theta, counts, state["columns"],
             state["block_z"], state["block_d"], state["block_columns"], state["block_starts"], state["block_rewards"],
             state["block_rho"], state["block_ending"], places, predictions,
         )  # fmt: skip
         if start < 0:
             raise NotFiniteError
-        if start == len(predictions) or counts[PENDING] == length:
+        if start == len(predictions) or counts[PENDING] == rows:
             return start
         _make_room(state)
 
 
+def length(state: State) -> int:
+    """The rows that the block will hold when it is complete."""
+    return block_length(state["counts"].item(LEARNED), state["theta"].shape[1])
+
+
 def is_complete(state: State) -> bool:
-    counts = state["counts"]
-    return bool(counts.item(PENDING) == block_length(counts.item(LEARNED)))
+    return bool(state["counts"].item(PENDING) == length(state))
 
 
 def pending(state: State) -> Block:
@@ -102,12 +107,12 @@ def check(state: State) -> None:
     starts = state["block_starts"][: rows + 1].astype(np.int64)
     if not (
         0 <= counts.min() <= counts.max() < 2**62
-        and rows < block_length(counts.item(LEARNED))
+        and rows < length(state)
         and all(len(state[name]) == len(columns) for name in _ENTRIES)
         and all(rows <= len(state[name]) == len(state["block_rho"]) for name in _ROWS)
         and starts[0] == 0
         and starts[-1] <= len(columns)
-        and all(0 <= length <= k for length in np.diff(starts))
+        and all(0 <= size <= k for size in np.diff(starts))
         and ((columns >= 0) & (columns < k)).all()
     ):
         raise ValueError("the block of waiting rows is inconsistent")
@@ -119,7 +124,9 @@ def _make_room(state: State) -> None:
     for names, needed, row_size in ((_ENTRIES, state["block_starts"].item(rows) + k, k), (_ROWS, rows + 1, 1)):
         for name in names:
             if len(old := state[name]) < needed:
-                state[name] = np.zeros((min(2 * needed, LONGEST_BLOCK * row_size), *old.shape[1:]), old.dtype)
+                state[name] = np.zeros(
+                    (min(2 * needed, block_length(OLD_AGE, k) * row_size), *old.shape[1:]), old.dtype
+                )
                 state[name][: len(old)] = old
 
 
@@ -203,7 +210,7 @@ def _count(sums: Floats, j: int, value: float) -> None:
 )  # fmt: skip
 def _append(
     values: Floats, indptr: Ints, indices: Ints, next_values: Floats, next_indptr: Ints, next_indices: Ints,
-    outcomes: Floats, rewards: Floats, start: int, length: int, decay: float, trace: Floats, theta: Floats,
+    outcomes: Floats, rewards: Floats, start: int, wanted: int, decay: float, trace: Floats, theta: Floats,
     counts: Ints, sums: Floats, all_z: Floats, all_d: Floats, all_columns: Ints, starts: Ints, all_rewards: Floats,
     all_rho: Floats, all_ending: Floats, places: Ints, predictions: Floats,
 ) -> int:  # fmt: skip
@@ -212,7 +219,7 @@ def _append(
     for row in range(start, len(outcomes)):
         t = counts[PENDING]
         first = starts[t]
-        if t == length or t == len(all_rho) or first + k > len(all_z):
+        if t == wanted or t == len(all_rho) or first + k > len(all_z):
             return row
         g, rho = discount(outcomes, row), outcomes[row, RHO]
         free = Block(all_z[first:], all_d[first:], all_columns[first:], starts)

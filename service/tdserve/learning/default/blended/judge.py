@@ -55,7 +55,7 @@ def watch(state: State, block: Block, rewards: Floats) -> Floats:
     rows, (_, count, _, k) = len(rewards), shadows.shape
     by_row = np.empty((2, CANDIDATES * min(REWARDS_AT_ONCE, rewards.shape[1]), rows))
     _watch(
-        *block, rewards, state["block_rho"], counts, rows / block_length(counts.item(LEARNED)), state["candidates"],
+        *block, rewards, state["block_rho"], counts, rows / block_length(counts.item(LEARNED), k), state["candidates"],
         shadows, state["evidence"], state["sizes"], state["energies"], state["shares"], by_row,
         np.empty((count, k)), np.empty((CANDIDATES, count)), np.zeros((TABLES + 1, CANDIDATES, CANDIDATES)), noise,
     )  # fmt: skip

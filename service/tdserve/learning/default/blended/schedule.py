@@ -5,18 +5,21 @@ from tdserve.learning.kernels.jit import inlined
 # The entries of state["counts"]: rows in the sums, rows in the block, rows in the sums at the last solve, rows that
 # were not all zeros, and the columns that had been active by the last solve.
 LEARNED, PENDING, SOLVED_AT, USED, LIVE = range(5)
-FIRST_BLOCK, LONGEST_BLOCK = 8, 256  # few rows at first, for early answers; then enough for matrix products to pay
+FIRST_BLOCK, USUAL_BLOCK = 8, 256  # few rows at first, for early answers; then enough for matrix products to pay
+OLD_AGE, FEW_FEATURES = 25_000, 64  # then blocks double, since their overhead is most of the cost
 AGES = 4  # all rows, and three shorter memories
 
 
-def block_length(learned: int) -> int:
-    return min(max(learned // 8, FIRST_BLOCK), LONGEST_BLOCK)
+def block_length(learned: int, features: int) -> int:
+    if learned >= OLD_AGE and features <= FEW_FEATURES:
+        return 2 * USUAL_BLOCK
+    return USUAL_BLOCK if learned >= 8 * USUAL_BLOCK else max(learned // 8, FIRST_BLOCK)
 
 
 def rows_between_solves(learned: int, live: int) -> float:
     """A solve costs about as much as 4k dense rows, and far more sparse ones, so wide sessions wait longer."""
     young = learned * min(max(0.2, live / 600), 1)
-    old = max(4 * live, min(learned / 10, live**2 / 32), min(learned / 100, 2 * LONGEST_BLOCK))
+    old = max(4 * live, min(learned / 10, live**2 / 32))
     return min(young, old)
 
 
@@ -28,10 +31,10 @@ def has_short_memories(learned: int, live: int) -> bool:
 @inlined
 def is_settled(learned: int, live: int) -> bool:
     """Whether the weights are past their first swings."""
-    return learned >= max(2 * LONGEST_BLOCK, 16 * live)
+    return learned >= max(2 * USUAL_BLOCK, 16 * live)
 
 
 @inlined
 def memory(age: int, learned: int, live: int) -> float:
     """In rows: from half of all rows at age 0 down to a block, or to 2k, since fewer cannot fit k weights."""
-    return float(learned / 2 * min(1.0, 2 * max(LONGEST_BLOCK, 2 * live) / learned) ** (age / (AGES - 1)))
+    return float(learned / 2 * min(1.0, 2 * max(USUAL_BLOCK, 2 * live) / learned) ** (age / (AGES - 1)))

@@ -11,7 +11,7 @@ from tdserve.learning.default.blended import candidates, changes, deflation, pro
 from tdserve.learning.default.blended.blocks import Block
 from tdserve.learning.default.blended.blockwise import Blockwise
 from tdserve.learning.default.blended.candidates import CANDIDATES, LARGEST_WEIGHT, LIGHT
-from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, LONGEST_BLOCK, SOLVED_AT
+from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, SOLVED_AT, USUAL_BLOCK
 from tdserve.learning.default.blended.selection import Tableau
 from tdserve.learning.default.blended.standard_errors import StandardErrors
 from tdserve.learning.default.blended.sums import UNIT, System
@@ -65,7 +65,7 @@ class Selecting(Blockwise):
     @np.errstate(all="ignore")
     def _select(self, state: State) -> tuple[System, Tableau]:
         counts = state["counts"]
-        system = sums.system(state, AGES if counts[LEARNED] >= 4 * max(LONGEST_BLOCK, counts[LIVE]) else 1)
+        system = sums.system(state, AGES if counts[LEARNED] >= 4 * max(USUAL_BLOCK, counts[LIVE]) else 1)
         shadows, eta = system.scaled(state["shadows"][:, :, 0]), self.task.settings.eta
         if isinstance(eta, float):
             tableau = selection.by_residual(system, shadows[0], eta * state["layer_rows"].sum())
