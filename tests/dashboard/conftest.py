@@ -4,31 +4,35 @@ import pytest
 
 from tdserve_client import Client
 from tests.browser import chromium
+from tests.dashboard.pages import DESKTOP
 
 
 @pytest.fixture(scope="package")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="package")
-def context(browser):
-    context = browser.new_context(has_touch=True)
-    context.clock.install()  # it runs as usual, and a test may put it forward
-    return context
+def tab():
+    """One for all the tests, since opening it costs more than most of them."""
+    with chromium() as browser:
+        tab = browser.new_page(has_touch=True, reduced_motion="reduce")
+        tab.clock.install()  # it runs as usual, and a test may put it forward
+        yield tab
 
 
 @pytest.fixture
-def page(context):
+def page(tab):
     """A page on which no script may fail, break the content security policy, or ask another host for anything."""
-    page = context.new_page()
     errors, hosts = [], set()
-    page.on("pageerror", lambda error: errors.append(error.message))
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    page.on("request", lambda request: request.url.startswith("http") and hosts.add(request.url.split("/")[2]))
-    yield page
-    page.close()
+    listeners = {
+        "pageerror": lambda error: errors.append(error.message),
+        "console": lambda message: message.type == "error" and errors.append(message.text),
+        "request": lambda request: request.url.startswith("http") and hosts.add(request.url.split("/")[2]),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size(DESKTOP)
+    yield tab
+    tab.unroute_all(behavior="ignoreErrors")
+    tab.goto("about:blank")
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert [error for error in errors if not error.startswith("Failed to load resource")] == []
     assert len(hosts) == 1
 

@@ -114,4 +114,3 @@ def test_any_of_many_sessions_is_found_while_few_are_on_the_page(page, server, c
     page.get_by_label("Find a session").fill("robot-119")
     page.get_by_role("link", name="robot-119").click()
     expect(page.locator("#name")).to_have_text(f"{name}-robot-119")
-    page.unroute_all(behavior="ignoreErrors")
