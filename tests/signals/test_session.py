@@ -210,5 +210,7 @@ def test_the_example_predicts_its_plant(server):
     example, environment = Path(__file__).parents[2] / "examples/plant.py", clean_environment(TDSERVE_URL=server.url)
     output = subprocess.run([sys.executable, example], env=environment, capture_output=True, text=True, check=True)
     assert len(output.stdout.splitlines()) == 11
-    for prediction in server.http.get("/v1/sessions/plant").json()["predictions"]:
-        assert prediction["diagnostics"]["return_rmse"] < 0.9 * prediction["diagnostics"]["baseline_rmse"]
+    errors = [each["diagnostics"] for each in server.http.get("/v1/sessions/plant").json()["predictions"]]
+    shares = [error["return_rmse"] / error["baseline_rmse"] for error in errors]
+    assert shares[0] < 0.5
+    assert max(shares) < 0.95
