@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 import numpy as np
@@ -28,6 +28,7 @@ class Caller:
 
     def __init__(self, url, seed, folder, bare):
         self.name, self.made, self.learner = f"history-{seed}", Counter(), Learner(**SETTINGS)
+        self.calling = threading.Lock()
         self._random, self._file, self._bare = random.Random(seed), folder / f"{seed}.npz", bare
         self._client = Client(url, TOKEN, retry_for=60, transport="http" if seed % 2 else "ws")
         self._http = httpx.Client(base_url=f"{url}/v1/sessions", headers=AUTHORIZATION, timeout=1)
@@ -37,8 +38,9 @@ class Caller:
         with self._client, self._http:
             while not stopping.wait(0.05):
                 call = self._random.choice(CALLS)
-                getattr(self, call)()
-                self.learn()  # which a late copy of the call would undo
+                with self.calling:
+                    getattr(self, call)()
+                    self.learn()  # which a late copy of the call would undo
                 self.made[call] += 1
 
     def learn(self):
@@ -102,10 +104,24 @@ def test_answers_fit_one_history_through_freezes_kills_and_database_restarts(pos
             [run.result() for run in runs if run.done()]
             time.sleep(0.05)
 
+    @contextmanager
+    def between_calls():
+        with ExitStack() as held:
+            for caller in callers:
+                held.enter_context(caller.calling)
+            yield
+
     def freeze():
-        nodes[0].process.send_signal(signal.SIGSTOP)
+        """Between calls, so that the node wakes with calls of every kind, and no later one hides what they do."""
+        with between_calls():
+            nodes[0].process.send_signal(signal.SIGSTOP)
         try:
             until_each_has_called(2)
+            with between_calls():
+                nodes[0].process.send_signal(signal.SIGCONT)
+                for node in nodes:
+                    for caller in callers:
+                        assert_holds(node, caller.name, caller.learner)
         finally:
             nodes[0].process.send_signal(signal.SIGCONT)
 
