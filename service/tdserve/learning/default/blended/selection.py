@@ -45,7 +45,7 @@ class Tableau:
 
     @property
     def can_enter(self) -> NDArray[np.bool_]:
-        return np.logical_and(~self.kept, np.abs(self._table.diagonal()) > self._least_pivots)
+        return np.where(self.kept, False, np.abs(self._table.diagonal()) > self._least_pivots)
 
     def exchange(self, feature: int) -> None:
         _exchange(self._table, feature)
