@@ -38,9 +38,8 @@ def do_what_is_due(session: Session, layout: Layout) -> None:
             parts = small_parts + layout.shared_fits
             _solve(session, layout, part % parts, small_parts)
             tally["next_part"] = part = (part + 1) % parts
-            tally["next_solve"] = rows + (
-                1 if part else max(rows_to_next_round(rows + 1 - parts, layout) + 1 - parts, 1)
-            )
+            began = rows + 1 - parts  # the round, if this was its last part
+            tally["next_solve"] = rows + 1 if part else max(began + rows_to_next_round(began, layout), rows + 1)
 
 
 def _solve(session: Session, layout: Layout, part: int, small_parts: int) -> None:
