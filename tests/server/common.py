@@ -1,5 +1,6 @@
 """Sessions driven by bare HTTP and WebSocket, so that no client library stands between a test and the server."""
 
+import http.client
 import shutil
 import socket
 import struct
@@ -181,6 +182,13 @@ def start_request(server, method, path, headers, body=b""):
     head = "".join(f"{name}: {value}\r\n" for name, value in {"host": "localhost", **headers}.items())
     connection.sendall(f"{method} {path} HTTP/1.1\r\n{head}\r\n".encode() + body)
     return connection
+
+
+def response_of(connection):
+    """The status and the body of the next response on a bare connection."""
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response.status, response.read()
 
 
 def bare_websocket(session):

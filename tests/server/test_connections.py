@@ -1,7 +1,6 @@
 """HTTP as other clients speak it, peers that stall, and too many of them."""
 
 import gzip
-import http.client
 import re
 import socket
 import subprocess
@@ -10,16 +9,20 @@ from urllib.parse import urljoin
 
 import pytest
 
-from tests.server.common import PLAIN, STEP, Session, assert_refused, content_of, encode, start_request, wait_until
+from tests.server.common import (
+    PLAIN,
+    STEP,
+    Session,
+    assert_refused,
+    content_of,
+    encode,
+    response_of,
+    start_request,
+    wait_until,
+)
 from tests.servers import TDSERVE, clean_environment, free_port
 
 OFFER = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABkAAQCAAAAAAIAAAAA"}
-
-
-def response_of(connection):
-    response = http.client.HTTPResponse(connection)
-    response.begin()
-    return response.status, response.read()
 
 
 def test_an_offer_of_http2_is_passed_over(server):

@@ -20,6 +20,7 @@ from tests.server.common import (
     encode,
     metrics,
     read_frame,
+    response_of,
     send_frame,
     send_until_blocked,
     start_request,
@@ -51,8 +52,8 @@ def test_json_and_messagepack_each_have_their_limit(small):
 def test_a_body_over_the_default_limit_is_refused_before_it_is_sent(server, headers, limit):
     path, headers = f"{Session(server, **PLAIN).path}/transitions", headers | {"content-length": limit * MIB + 1}
     with start_request(server, "POST", path, headers) as connection:
-        response = connection.recv(4096)
-    assert response.startswith(b"HTTP/1.1 413") and b"%d MiB" % limit in response
+        status, body = response_of(connection)
+    assert status == 413 and b"%d MiB" % limit in body
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,9 @@ def test_both_simulators_feed_the_server_which_keeps_its_store_in_the_volume(tmp
         given = services[service].get("environment", {})
         environment = {name: value.replace(f":{inner_port}", f":{server.port}") for name, value in given.items()}
         return TDSERVE + command, clean_environment(
-            PYTHONPATH=os.pathsep.join([str(tmp_path), *filter(None, sys.path)]), TDSERVE_PORT=str(server.port), **environment
+            PYTHONPATH=os.pathsep.join([str(tmp_path), *filter(None, sys.path)]),
+            TDSERVE_PORT=str(server.port),
+            **environment,
         )
 
     def steps():
