@@ -7,6 +7,7 @@ from tdserve.learning.kernels.jit import inlined
 LEARNED, PENDING, SOLVED_AT, USED, LIVE = range(5)
 FIRST_BLOCK, USUAL_BLOCK = 8, 256  # few rows at first, for early answers; then enough for matrix products to pay
 OLD_AGE, FEW_FEATURES = 25_000, 64  # then blocks double, since their overhead is most of the cost
+WIDE = 600  # active columns, from which a solve takes tens of milliseconds
 AGES = 4  # all rows, and three shorter memories
 
 
@@ -18,14 +19,16 @@ def block_length(learned: int, features: int) -> int:
 
 def rows_between_solves(learned: int, live: int) -> float:
     """A solve costs about as much as 4k dense rows, and far more sparse ones, so wide sessions wait longer."""
-    young = learned * min(max(0.2, live / 600), 1)
+    if live > WIDE and 2 * learned < live:  # so few rows settle little
+        return 3 * learned
+    young = learned * min(max(0.2, live / WIDE), 1)
     old = max(4 * live, min(learned / 10, live**2 / 32))
     return min(young, old)
 
 
 def has_short_memories(learned: int, live: int) -> bool:
     """Whether a part of the rows is enough to fit the weights."""
-    return learned >= 2 * live
+    return learned >= (4 if live > WIDE else 2) * live
 
 
 @inlined
