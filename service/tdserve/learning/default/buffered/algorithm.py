@@ -19,7 +19,7 @@ from tdserve_client.errors import InvalidInput
 
 BUFFER_MIB = 128.0
 NEARLY_FULL = 15 / 16  # the rest is for the rows that arrive during the last solve
-SOLVE_SLICES, PART_SLICES = 256, 14  # a solve has at most about so many, and so many more for each part of its rows
+SOLVE_SLICES, PART_SLICES = 400, 12  # a solve has at most about so many, and so many more for each part of its rows
 LAG, LONGEST_LAG = 20, 4096  # `predict` may leave out the last twentieth of the transitions, up to so many
 # Of "pending": the rows that the solve in progress reads, or 0; the transitions before it began; whether it gives the
 # rows up; and how many there were when that was last done.
