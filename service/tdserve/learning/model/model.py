@@ -69,6 +69,7 @@ class Model(ABC, Generic[SettingsType]):
                 raise
             self._explain(batch)
             raise diverged() from None
+        self._rollback.shed(started)
         return learned
 
     def stream_state(self, name: str) -> State:

@@ -4,13 +4,16 @@ A base copy of the state is kept with the batches learned since. Going back is r
 renewed once they are too large or took too long, so both cost a constant share of the learning.
 """
 
+import math
+
 import numpy as np
 
 from tdserve.learning.model.arrays import Specs, State, States, aligned_copy
 from tdserve_client.batch import Batch
 
-BATCH_BYTES = 768  # the Python objects around a batch's arrays
+BATCH_BYTES = 1024  # the Python objects around a batch's arrays
 LEAST_HELD = 2**15  # bytes of batches, so that a small state is not copied for every few rows
+SMALL_BYTES, IDLE_SECONDS = 2**16, 0.02  # a state this small, used this rarely, is copied afresh for each batch
 REPLAY_SECONDS, BYTE_SECONDS = 0.001, 8e-9  # replay takes at most the first, plus the second for each byte of the copy
 
 
@@ -23,7 +26,7 @@ class Rollback:
     def __init__(self, arrays: dict[str, Specs], states: States, *, is_new: bool) -> None:
         self._arrays = arrays
         self.base: States | None = None  # None stands for a new model's state
-        self.steps = 0
+        self.steps, self._last_used = 0, -math.inf
         self.since: list[tuple[Batch, State]] = []  # each with the state of its stream
         self._streams: dict[int, tuple[State, State]] = {}  # each one's state, and a copy from before those batches
         self._allow(sum(array.nbytes for state in states.values() for array in state.values()))
@@ -61,6 +64,13 @@ class Rollback:
         else:
             self.since.append((batch.owned(), stream))
 
+    def shed(self, now: float) -> None:
+        """Call once a batch can no longer be undone, so that thousands of quiet sessions hold no copies."""
+        if now > self._last_used + IDLE_SECONDS and self._is_small:
+            self.is_due = True
+            self.base, self.since, self._streams = None, [], {}
+        self._last_used = now
+
     def rewind(self) -> States | None:
         """Put the streams back to where the base copy was made, and return a copy of that."""
         for state, kept in self._streams.values():
@@ -71,5 +81,5 @@ class Rollback:
         }
 
     def _allow(self, state_bytes: int) -> None:
-        self._bytes_left = held_bytes(state_bytes)
+        self._is_small, self._bytes_left = state_bytes <= SMALL_BYTES, held_bytes(state_bytes)
         self._seconds_left = REPLAY_SECONDS + BYTE_SECONDS * state_bytes
