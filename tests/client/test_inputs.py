@@ -40,6 +40,7 @@ ROWS = [
     pd.Series([1, 0, 2], dtype="Int64"),
     pd.DataFrame({"load": [2.0], "door": [False], "speed": [1]}),
     namedtuple("Row", "load door speed")(2, 0, 1),
+    namedtuple("Row", "speed open load")(1, 0, 2),
     sparse.dok_array(np.array([[1, 0, 2]])),
 ]
 BAD_ROWS = [
@@ -61,6 +62,9 @@ BAD_ROWS = [
     (pd.Series({"speed": 1, "door": 0, "weight": 2}), "unknown_field"),
     (pd.DataFrame({"speed": [1], "load": [2]}), "missing_field"),
     (pd.DataFrame([[1, 0, 2]], columns=["speed", "speed", "load"]), "wrong_shape"),
+    (namedtuple("Row", "load open speed")(2, 0, 1), "unknown_field"),
+    (pd.concat({"now": pd.DataFrame({"load": [2], "door": [0], "speed": [1]})}, axis=1), "unknown_field"),
+    (pd.Series({"load": 2, "door": 0, "speed": 1}).to_frame(), "wrong_shape"),
     ([1, 0], "wrong_length"),
     ([[1, 0, 2], [1, 0, 2]], "wrong_shape"),
 ]

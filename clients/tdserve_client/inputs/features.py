@@ -157,7 +157,7 @@ def _sparse_or_named(value: Any, spec: InputSpec, field: str) -> Rows | None:
         return None
     parts = as_mapping(value)
     if parts is None and not hasattr(value, "tocsr"):
-        labels = named.labels_of(value, spec)
+        labels = named.labels_of(value, spec, field)
         return None if labels is None else named.from_labelled(value, labels, spec, field)
     if parts is not None and "data" in parts and is_raw(value) and ("dtype" in parts or spec.names is None):
         return None

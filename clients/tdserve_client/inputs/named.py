@@ -27,17 +27,22 @@ def has_names(parts: Mapping[Any, Any], spec: InputSpec) -> bool:
     return "indices" not in parts or ("indices" in spec.positions and is_scalar(parts["indices"]))
 
 
-def labels_of(value: Any, spec: InputSpec) -> Sequence[Any] | None:
+def labels_of(value: Any, spec: InputSpec, field: str) -> Sequence[Any] | None:
     """The names that an array's values go by; None if they go by position."""
     if spec.names is None or type(value) is np.ndarray:
         return None
     if isinstance(value, tuple):
         fields = getattr(value, "_fields", ())
-        return fields if fields and all(name in spec.positions for name in fields) else None
+        is_in_order = all(spec.positions.get(name, place) == place for place, name in enumerate(fields))
+        return fields if fields and (not is_in_order or all(name in spec.positions for name in fields)) else None
     for attribute in ("column_names", "columns", *(("index",) if hasattr(value, "iloc") else ())):
         if hasattr(type(value), attribute):
             labels = list(getattr(value, attribute))
-            return labels if any(isinstance(label, str) for label in labels) else None
+            if any(isinstance(label, str | bytes | tuple) for label in labels):
+                return labels
+            if attribute == "columns" and any(label in spec.positions for label in getattr(value, "index", ())[:1]):
+                raise InvalidInput("wrong_shape", f"{field} has names for its rows; they must be its columns", field)
+            break
     return None
 
 
