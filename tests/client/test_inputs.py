@@ -175,6 +175,38 @@ def test_rewards_under_the_predictions_names_go_by_name(client, name):
         assert to.learn_many(np.zeros((2, 3)), rewards, terminated=True).td_error.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("names", [["near"], ["near", "far"]])
+def test_names_decide_however_many_rows_and_predictions_there_are(client, name, names, count):
+    given = SETTINGS | {"gamma": 0, "theta0": [0, 0, 0], "predictions": [{"name": n, "policy": n} for n in names]}
+    rows, own = np.eye(3)[:count], dict(reversed([*zip(names, [2, 4], strict=False)]))
+    spelled = [{"reward": [row] * count} for row in (own, pd.Series(own), namedtuple("Rewards", own)(**own))]
+    spelled += [{"reward": [1] * count, "rho": rho} for rho in (own, pd.Series(own), own | {"near": [2] * count})]
+    for to in client.session(name, **given), Learner(**given):
+        for fields in spelled:
+            to.reset()
+            to.learn_many(rows, terminated=True, **fields)
+            assert to.predict(rows).tolist() == [[1, 2][: len(names)]] * count
+
+
+@pytest.mark.parametrize(
+    ("reward", "code"),
+    [
+        (pd.DataFrame({"far": [2, 2], "naer": [1, 1]}), "unknown_prediction"),
+        (pd.DataFrame({"far": [2, 2]}), "unknown_prediction"),
+        ([pd.Series({"far": 2, "naer": 1})] * 2, "unknown_prediction"),
+        ({"far": [2, 2], "near": [1, 1, 1]}, "wrong_length"),
+        ({"far": 2, "near": 1}, "wrong_length"),
+        ([[1, 2]], "wrong_length"),
+    ],
+)
+def test_rewards_for_the_predictions_are_never_taken_for_those_of_the_rows(reward, code):
+    learner = Learner(**SETTINGS, predictions=[{"name": "near"}, {"name": "far"}])
+    with pytest.raises(InvalidInput) as refusal:
+        learner.learn_many(np.eye(3)[:2], reward, terminated=True)
+    assert refusal.value.code == code
+
+
 def test_a_tuple_is_one_observation_if_the_encoder_can_read_it(client, name):
     for width, shape in (4, ()), (2, (2,)):
         given = {"algorithm": "td", "gamma": 0, "encoder": [{"type": "raw"}], "features": width, "theta0": [1] * width}

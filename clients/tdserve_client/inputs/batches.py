@@ -45,7 +45,7 @@ def transitions(
     """A column for each field. If `count` is given, every column must agree with it."""
     try:
         phi, phi_next = either(spec, phi, phi_next, obs, obs_next)
-        if count is None and (spec.predictions or 1) == 1:
+        if count is None and not spec.predictions:
             reward = vector(reward, "reward")
             count = len(reward)
         shifted = isinstance(phi_next, str) and phi_next == SHIFTED
@@ -124,7 +124,7 @@ def observations(
 ) -> Batch:  # fmt: skip
     """A column for each field. If `count` is given, every column must agree with it."""
     try:
-        if count is None and (spec.predictions or 1) == 1 and not (left_out(reward) or is_scalar(reward)):
+        if count is None and not (spec.predictions or left_out(reward) or is_scalar(reward)):
             reward = vector(reward, "reward", gaps=True)
             count = len(reward)
         blank = _blank(rows, terminated)

@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from tdserve_client.batch import InputSpec, Rows
 from tdserve_client.errors import InvalidInput
-from tdserve_client.inputs.arrays import SCALAR_TYPES, Array, is_scalar, numbers, require_room, vector
+from tdserve_client.inputs.arrays import SCALAR_TYPES, Array, is_raw, is_scalar, numbers, require_room, vector
 
 
 def packed(row: dict[Any, Any], spec: InputSpec) -> bytes | None:
@@ -47,16 +48,27 @@ def labels_of(value: Any, spec: InputSpec, field: str) -> Sequence[Any] | None:
 
 
 def by_prediction(value: Any, spec: InputSpec, field: str) -> Any:
-    """Numbers or columns that are labelled with the predictions' names, in their order. Others go by position."""
+    """What is labelled with the predictions' names, as a table in their order. The rest goes by position."""
     names = spec.prediction_names
-    if (
-        names is None
-        or not hasattr(value, "keys")
-        or len(value.keys()) != len(names)
-        or set(value.keys()) != set(names)
-    ):
+    if names is None or type(value) is np.ndarray or is_scalar(value) or is_raw(value):
         return value
-    return np.transpose(numbers([value[name] for name in names], field, gaps=True))
+    parts = value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
+    if isinstance(parts, list | tuple):
+        if not any(hasattr(kind, "keys") or hasattr(kind, "_asdict") for kind in set(map(type, parts))):
+            return value
+        rows = [by_prediction(row, spec, f"{field}[{n}]") for n, row in enumerate(parts)]
+        return [row.reshape(-1) if isinstance(row, np.ndarray) else row for row in rows]
+    labels, known = parts.keys() if hasattr(parts, "keys") else (), set(names)
+    if known.isdisjoint(islice(labels, len(names))):
+        return value
+    if len(labels) != len(names) or known != set(labels):
+        odd = next(chain((name for name in labels if name not in known), known.difference(labels), labels))
+        detail = f"{field} goes by name, so it needs each prediction once and nothing else: see {str(odd)[:60]!r}"
+        raise InvalidInput("unknown_prediction", detail, field)
+    columns = [_column(parts[name], f"{field}.{name}", gaps=True) for name in names]
+    if len(set(map(len, columns)) - {1}) > 1:
+        raise InvalidInput("wrong_length", f"{field} has columns of different lengths", field)
+    return np.column_stack(np.broadcast_arrays(*columns))
 
 
 def from_mapping(parts: Mapping[Any, Any], spec: InputSpec, field: str) -> Rows:

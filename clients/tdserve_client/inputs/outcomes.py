@@ -78,11 +78,12 @@ def of_many(spec: InputSpec, given: Sequence[Any], count: int, observed: bool = 
         width = (spec.predictions or 1) if place <= GAMMA else 1
         flat_table = values.ndim == 1 and values.size == count * width and (count == 1 or is_raw(given[place]))
         for_all = place != REWARD or observed
-        if width > 1 and (flat_table or values.shape == (count, width) or (for_all and values.shape == (1, width))):
+        is_one_row = values.shape == (1, spec.predictions) and place <= GAMMA  # even if there are as many rows
+        if width > 1 and (flat_table or values.shape == (count, width) or (for_all and is_one_row)):
             tables[field] = np.ascontiguousarray(values, np.float64).reshape(-1, width)
-        elif for_all and not values.ndim:
-            outcomes[place] = values
-        elif values.size == count and (width == 1 or count in values.shape or count <= 1):
+        elif for_all and (not values.ndim or is_one_row):
+            outcomes[place] = values.item()
+        elif values.size == count and (count <= 1 or (count in values.shape and not is_one_row)):
             outcomes[place] = vector(values, field)
         else:
             wanted = f"{count}, one for each row" + (f", or a table of {count} x {width}" if width > 1 else "")
