@@ -269,3 +269,10 @@ def test_a_small_input_is_never_filled_out_to_a_huge_one():
         with pytest.raises(InvalidInput) as refusal:
             convert()
         assert refusal.value.code == "too_large"
+
+
+def test_raw_rows_of_any_length_need_their_count():
+    spec, raw = InputSpec(2, 0.9, row_field="obs", longer_rows=True), np.arange(6.0).tobytes()
+    assert inputs.observations(spec, raw, 1, count=2).phi.values.tolist() == [0, 1, 3, 4]
+    with pytest.raises(InvalidInput, match="give count"):
+        inputs.observations(spec, raw, 1)

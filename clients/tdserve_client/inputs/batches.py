@@ -8,7 +8,7 @@ import numpy as np
 from tdserve_client.batch import NO_ROWS, OUTCOME_FIELDS, TERMINATED, Batch, InputSpec, Rows
 from tdserve_client.errors import InvalidInput, TdserveError
 from tdserve_client.inputs import features, outcomes, times
-from tdserve_client.inputs.arrays import FLOAT64, NUMBER_TYPES, is_scalar, left_out, numbers, vector
+from tdserve_client.inputs.arrays import FLOAT64, NUMBER_TYPES, is_raw, is_scalar, left_out, numbers, vector
 from tdserve_client.inputs.features import row as one_row
 from tdserve_client.inputs.outcomes import of_one
 
@@ -49,6 +49,7 @@ def transitions(
             reward = vector(reward, "reward")
             count = len(reward)
         shifted = isinstance(phi_next, str) and phi_next == SHIFTED
+        _require_count(spec, phi, count, spec.row_field)
         rows = features.column(phi, spec, spec.row_field, None if count is None else count + shifted)
         count = max(rows.length(spec.width) - shifted, 0) if count is None else count
         table, tables = outcomes.of_many(spec, (reward, rho, gamma, terminated, truncated), count)
@@ -127,6 +128,7 @@ def observations(
         if count is None and not (spec.predictions or left_out(reward) or is_scalar(reward)):
             reward = vector(reward, "reward", gaps=True)
             count = len(reward)
+        _require_count(spec, rows, count, "observe")
         blank = _blank(rows, terminated)
         column = features.column(rows, spec, "observe", count, skipped=blank)
         count = column.length(spec.width)
@@ -186,6 +188,12 @@ def _wrong_kind_of_row(spec: InputSpec, field: str) -> TdserveError:
     has = "no" if spec.row_field == "phi" else "an"
     detail = f"the session has {has} encoder: send {spec.row_field} and {spec.next_field}"
     return InvalidInput("unknown_field", detail, field)
+
+
+def _require_count(spec: InputSpec, rows: Any, count: int | None, field: str) -> None:
+    if count is None and spec.longer_rows and is_raw(rows):
+        detail = "this encoder takes rows of any length, so raw bytes do not show how many they are: give count"
+        raise InvalidInput("missing_field", detail, field)
 
 
 def _alike(rows: Rows, next_rows: Rows, spec: InputSpec) -> tuple[Rows, Rows]:
