@@ -1,7 +1,7 @@
 """A session's settings on their way to the server, and what its description says about input."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,8 @@ def settings_json(settings: dict[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Arrays, NumPy's scalars, pandas' labels and ranges as lists and numbers."""
-    if isinstance(value, range):
+    """Arrays, NumPy's scalars, pandas' labels, ranges and a dict's keys as lists and numbers."""
+    if isinstance(value, range | KeysView):
         return list(value)
     if hasattr(value, "tolist"):
         return value.tolist()

@@ -276,3 +276,8 @@ def test_raw_rows_of_any_length_need_their_count():
     assert inputs.observations(spec, raw, 1, count=2).phi.values.tolist() == [0, 1, 3, 4]
     with pytest.raises(InvalidInput, match="give count"):
         inputs.observations(spec, raw, 1)
+
+
+def test_a_dicts_keys_name_the_features(client, name):
+    given = SETTINGS | {"features": dict.fromkeys(NAMES).keys()}
+    assert client.session(name, **given).config == Learner(**given).config
