@@ -170,3 +170,17 @@ def test_readings_may_be_missing_and_timed_in_any_way(client, name):
         for time, reading in frame.iterrows():
             stream.observe(reading.dropna().to_dict(), time=time)
     assert_allclose(thetas(session), thetas(learner), atol=1e-9)
+
+
+@pytest.mark.parametrize("transport", ["ws", "http"])
+def test_a_refused_call_can_be_mended_and_loses_no_step(server, name, transport):
+    rows = np.tile([0.0, 1, 0], (100, 1))
+    with Client(server.url, transport=transport, message_size=600) as client:
+        session = client.session(name, **ONE)
+        for is_reset in False, True:
+            session.observe([1, 0, 0], 0)
+            with pytest.raises(InvalidInput, match="reward is missing"):
+                session.observe_many(rows, [None] + [1] * 99)
+            if is_reset:
+                session.reset()
+            assert session.observe(rows[0], 1).applied == (not is_reset)

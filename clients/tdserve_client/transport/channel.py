@@ -126,6 +126,9 @@ class Channel:
         self, fields: Fields, transitions: int | None, memory: Fields | None,
         on_reply: Callable[[Reply], None] | None = None,
     ) -> None:  # fmt: skip
+        if transitions is not None and not self._next_seq and self._memory is not None:
+            remembered, self._memory = self._memory, None
+            self._enqueue(dict(remembered), 0, remembered)
         if transitions is not None:
             fields["stream"], fields["seq"] = self._stream, self._next_seq
         message = Message(encode(fields), transitions, memory, on_reply)
@@ -183,6 +186,9 @@ class Channel:
             self._in_doubt = 0
             if len(self._unanswered) == 1:  # no gap in the data, so the stream and its trace go on
                 self._next_seq -= self._pop().transitions is not None
+            else:  # none of them is learned, so the remembered observation still holds
+                self._unanswered.clear()
+                self._start_stream()
         self._sent = 0
         raise error
 
@@ -195,8 +201,5 @@ class Channel:
         self.disconnect()
         messages, self._unanswered = self._unanswered, deque()
         self._next_seq, self._unanswered_bytes, self._in_doubt = first, 0, 0
-        if first == 0 and self._memory is not None:
-            self._enqueue(dict(self._memory), 0, self._memory)
-            self._memory = None
         for message in messages:
             self._enqueue(msgspec.msgpack.decode(message.body), *message[1:])
