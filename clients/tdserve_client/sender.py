@@ -31,9 +31,8 @@ class Sender:
         channel, spec = self.channel, self.spec
         values = np.full((len(batch), spec.predictions or 1), np.nan) if each else None
         with channel.lock:
-            steps = ~batch.episode_starts(channel.memory is not None)[0] if batch.observed else None
-            if steps is not None and len(steps):
-                steps[0] = False  # only the server knows for sure, and it refuses the first message whole
+            # Only the server knows for sure whether an episode is open, so it judges the rows that depend on that.
+            steps = ~(batch.episode_starts(True)[0] | batch.episode_starts(False)[0]) if batch.observed else None
             inputs.check(batch, spec, steps)
             before = channel.learned
             try:

@@ -184,3 +184,10 @@ def test_a_refused_call_can_be_mended_and_loses_no_step(server, name, transport)
             if is_reset:
                 session.reset()
             assert session.observe(rows[0], 1).applied == (not is_reset)
+
+
+def test_a_named_stream_may_go_on_with_the_end_of_an_episode(client, name):
+    session = client.session(name, **ONE)
+    session.on_stream("robot").observe([1, 0, 0])
+    session.on_stream("robot").observe_many(np.eye(3), [1, None, 1], terminated=[True, False, False])
+    assert session.steps == 2
