@@ -154,13 +154,13 @@ class Session:
     def reset(self) -> dict[str, Any]:
         """Forget what was learned."""
         description = self._endpoint.change(self.name, "POST", f"{self._path}/reset")
-        with self._channel.lock:
-            self._channel.forget_observation()
+        self._channel.forget_observation()
         return dict(description)
 
     def delete(self) -> None:
         """Remove the session from the server."""
         self._endpoint.change(self.name, "DELETE", self._path)
+        self._channel.forget_observation()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, for `Client.load` or `Learner.load`. A file at `path` is replaced only by a whole one."""

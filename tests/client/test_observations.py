@@ -191,3 +191,11 @@ def test_a_named_stream_may_go_on_with_the_end_of_an_episode(client, name):
     session.on_stream("robot").observe([1, 0, 0])
     session.on_stream("robot").observe_many(np.eye(3), [1, None, 1], terminated=[True, False, False])
     assert session.steps == 2
+
+
+def test_a_row_from_before_a_delete_is_not_learned_from(client, name):
+    session = client.session(name, **ONE)
+    session.observe([1, 0, 0])
+    session.delete()
+    client.session(name, **ONE)
+    assert session.observe([0, 1, 0], 1).applied == 0

@@ -70,7 +70,8 @@ class Channel:
         return self._unanswered[-1].memory if self._unanswered else self._memory
 
     def forget_observation(self) -> None:
-        self._memory = None
+        with self.lock:
+            self._memory = None
 
     def send(
         self, fields: Fields, transitions: int, memory: Fields | None = None,
