@@ -51,9 +51,19 @@ class Model(ABC, Generic[SettingsType]):
         self._reserved = reserved_bytes(self.settings)
 
     def reset(self) -> None:
-        self.restore(None, 0)
-        for name, _ in list(self.streams):
-            self.streams.advance(name, zeros(self.settings.stream_arrays))
+        streams = {name: zeros(self.settings.stream_arrays) for name, _ in self.streams}
+        self._go_on_from(self.settings, None, 0, streams)
+
+    def _go_on_from(self, settings: SettingsType, states: States | None, steps: int, streams: dict[str, State]) -> None:
+        """Take all of these together, even if interrupted."""
+        try:
+            self.settings = settings
+            self.restore(states, steps)
+            for name, state in streams.items():
+                self.streams.advance(name, state)
+        except KeyboardInterrupt:
+            self._go_on_from(settings, states, steps, streams)
+            raise
 
     def learn(self, batch: Batch, stream: str, digests: Sequence[int] = (), each: bool = False) -> Learned:
         """`digests` identify the numbered messages that made up the batch."""
