@@ -1,6 +1,7 @@
 """Each of a session's predictions equals a session of its own."""
 
 import copy
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -118,3 +119,16 @@ def test_a_snapshot_has_the_weights_as_a_plain_array(tmp_path):
     theta = alone["far"].weights().to_dense()
     assert np.load(tmp_path / "far.npz")["theta"].tolist() == theta.tolist()
     assert np.load(tmp_path / "many.npz")["theta"][2] == pytest.approx(theta)
+
+
+def test_the_streams_of_many_policies_take_no_more_memory_than_is_counted():
+    listed = [{"name": str(n), "policy": str(n)} for n in range(20)]
+    many = Learner(**BASE, algorithm="tdc", trace_decay=0.9, predictions=listed)
+    many.observe_many(np.eye(4), 1)
+    counted = many._model.nbytes
+    tracemalloc.start()
+    for stream in range(100):
+        many.observe_many(np.eye(4)[:2], 1, stream=str(stream))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held <= many._model.nbytes - counted

@@ -13,7 +13,7 @@ MAX_STREAMS = 4096
 MAX_STREAM_NAME = 128
 RESEND_WINDOW = 1024  # how many of a stream's last messages are recognised when sent again
 FORGOTTEN_FIRSTS = 2**16  # how many forgotten streams' first messages are
-STREAM_BYTES, ARRAY_BYTES = 512, 200  # the Python objects of a stream, and of each of its arrays
+STREAM_BYTES, ARRAY_BYTES = 512, 256  # the Python objects of a stream, and of each of its arrays
 
 
 def stream_bytes(arrays: int, array_bytes: int, numbered: int) -> int:
