@@ -1,6 +1,7 @@
 """Batches on their way into one stream."""
 
-from collections.abc import Callable
+import re
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,23 @@ from tdserve_client.batch import TERMINATED, Batch, Floats, InputSpec
 from tdserve_client.errors import TdserveError
 from tdserve_client.results import Reply
 from tdserve_client.transport.channel import Channel, Fields
+
+
+@dataclass
+class _Answered:
+    """How far a call's replies have come. They fill `values`, if there are any."""
+
+    values: Floats | None
+    rows: int = 0
+
+    def take(self, count: int, reply: Reply) -> None:
+        if self.values is not None and reply.values is not None:
+            self.values[self.rows : self.rows + count] = messages.array(reply.values).reshape(count, -1)
+        self.rows += count
+
+    def locate(self, field: str) -> str:
+        """A field of the refused message, as the caller would name it."""
+        return re.sub(r"^columns\.(\w+)\[(\d+)\]", lambda found: f"{found[1]}[{int(found[2]) + self.rows}]", field)
 
 
 class Sender:
@@ -34,12 +52,14 @@ class Sender:
             # Only the server knows for sure whether an episode is open, so it judges the rows that depend on that.
             steps = ~(batch.episode_starts(True)[0] | batch.episode_starts(False)[0]) if batch.observed else None
             inputs.check(batch, spec, steps)
-            before = channel.learned
+            before, answered = channel.learned, _Answered(values)
             try:
-                self.send(batch, self.message_size, values)
+                self.send(batch, self.message_size, answered)
                 channel.settle(wait=True)
             except BaseException as error:
                 channel.abandon(error)
+                if isinstance(error, TdserveError) and error.field:
+                    error.field = answered.locate(error.field)
                 if isinstance(error, TdserveError) and channel.learned > before:
                     error.learned = channel.learned - before
                     error.detail += f"; the first {error.learned:,} of {len(batch):,} transitions were learned"
@@ -48,16 +68,12 @@ class Sender:
             reply = Reply(channel.learned - before, last.steps, last.value, last.td_error, last.duplicate)
         return reply, values if values is None or spec.predictions else values[:, 0]
 
-    def send(self, batch: Batch, size: int, values: Floats | None = None) -> None:
-        """Send a checked batch ahead, in messages of about `size` bytes. The replies fill `values`."""
-        start, each = 0, values is not None
-        on_reply: Callable[[Reply], None] | None = None
+    def send(self, batch: Batch, size: int, answered: _Answered | None = None) -> None:
+        """Send a checked batch ahead, in messages of about `size` bytes."""
+        each = answered is not None and answered.values is not None
         for piece, fields in messages.split(batch, self.spec, size, each):
-            if values is not None:
-                on_reply = partial(_fill, values[start : start + len(piece)])
             transitions, memory = self._outlook(piece) if piece.observed else (len(piece), None)
-            self.channel.send(fields, transitions, memory, on_reply)
-            start += len(piece)
+            self.channel.send(fields, transitions, memory, partial(answered.take, len(piece)) if answered else None)
 
     def last_reply(self) -> Reply:
         reply = self.channel.last_reply
@@ -72,8 +88,3 @@ class Sender:
             return int(continuing), messages.last_observation(batch, self.spec)
         starts, continuing = batch.episode_starts(continuing)
         return len(batch) - int(starts.sum()), messages.last_observation(batch, self.spec) if continuing else None
-
-
-def _fill(values: Floats, reply: Reply) -> None:
-    if reply.values is not None:
-        values[:] = messages.array(reply.values).reshape(values.shape)

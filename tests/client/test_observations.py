@@ -199,3 +199,13 @@ def test_a_row_from_before_a_delete_is_not_learned_from(client, name):
     session.delete()
     client.session(name, **ONE)
     assert session.observe([0, 1, 0], 1).applied == 0
+
+
+def test_a_refusal_by_the_server_names_the_callers_row(server, name):
+    rho = np.ones((100, 2))
+    rho[77, 1] = 2
+    with Client(server.url, message_size=600) as client:
+        session = client.session(name, **ONE, predictions=[{"name": "a"}, {"name": "b"}])
+        with pytest.raises(InvalidInput, match="policy") as refusal:
+            session.observe_many(np.ones((100, 3)), 1, rho=rho)
+    assert refusal.value.field == "rho[77][1]"
