@@ -2,8 +2,10 @@
 
 import asyncio
 import select
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import psutil
@@ -18,6 +20,7 @@ from tdserve.sessions.limits import Limits
 from tdserve.sessions.pace import Pace
 from tdserve.sessions.reads import Reply
 from tdserve.store.store import open_store
+from tdserve.wire.messages import decode_messages
 from tdserve_client.errors import TdserveError
 from tests.server.common import (
     MSGPACK,
@@ -104,6 +107,32 @@ def test_identical_reads_are_computed_once_and_abandoned_ones_never():
 
     asyncio.run(run())
     assert made == [b"a", b"b", b"a"]
+
+
+def test_the_longest_messages_are_decoded_in_turn_and_shorter_ones_do_not_wait_for_them():
+    decoding, may_end = [], threading.Event()
+
+    def decode_slowly(bodies, spec):
+        (later,) = decode_messages(MIB, bodies, spec)
+        return [lambda: decoding.append(spec) or (may_end.wait(30) and later())]
+
+    async def run():
+        directory = Directory(open_store("memory", False), Limits(2**30))
+        for name in "abc":
+            await directory[name].create(Call(lambda: True), kinds.resolve(PLAIN))
+
+        def learn(name, size, decode):
+            return asyncio.create_task(directory[name].learn([(encode([STEP]).ljust(size), False)], decode, None))
+
+        heavy = learn("a", 2 * MIB, decode_slowly), learn("b", 16 * MIB, decode_slowly)
+        for steps, size in enumerate((MIB // 8, MIB), 1):
+            assert (await learn("c", size, partial(decode_messages, MIB)))[0].steps == steps
+        await asyncio.to_thread(wait_until, lambda: decoding)
+        assert len(decoding) == 1 and not any(task.done() for task in heavy)
+        may_end.set()
+        assert [answer.steps for (answer,) in await asyncio.gather(*heavy)] == [1, 1]
+
+    asyncio.run(run())
 
 
 def test_unread_replies_are_bounded_and_time_out(impatient):

@@ -53,9 +53,7 @@ class Exchange:
     async def settings(self, parse: Callable[[Any], T]) -> T:
         async with self.body() as body:
             most = self.options.max_listed_values
-            return await workers.decode(
-                len(body) > workers.LONG_SETTINGS, lambda: parse(decoding.decode(most, body, self.binary))
-            )
+            return await workers.decode(len(body), lambda: parse(decoding.decode(most, body, self.binary)))
 
     def note(self, part: bytes) -> None:
         """Take a part of the body into what identifies the request."""

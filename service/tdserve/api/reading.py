@@ -100,7 +100,7 @@ async def predict(
             return ENCODERS[exchange.binary](shown)
 
         spec = model.settings.spec
-        question = await workers.decode(len(body) > workers.LONG_BODY, decode, spec)
+        question = await workers.decode(len(body), decode, spec)
         numbers = question.rows.length(spec.width) * (spec.predictions or 1) * (1 + stderr)
         if numbers > exchange.options.max_listed_values:
             raise InvalidInput(

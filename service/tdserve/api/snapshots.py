@@ -57,7 +57,8 @@ async def import_snapshot(request: Request, name: Name, replace: bool = False) -
                 file.flush()
             except OSError as error:
                 raise Unavailable("unavailable", f"a large snapshot needs a temporary file: {error.strerror}") from None
-            opened = await workers.decode(True, snapshot.Snapshot, file, limit)
+            size = max(file.tell(), workers.LONG_BODY)  # a short file may be compressed
+            opened = await workers.decode(size, snapshot.Snapshot, file, limit)
             summary = await exchange.session.restore(
                 exchange.call(), opened.settings, opened.nbytes, opened.load, replace
             )

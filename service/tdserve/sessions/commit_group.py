@@ -30,13 +30,14 @@ class CommitGroup:
         if self._spec.predictions:
             bodies = bodies[: GROUP_PREDICTIONS // self._spec.predictions or 1]
         first = len(self.answers)
-        for decoded in decode(bodies, self._spec):
+        for message in decode(bodies, self._spec):
             if self._bytes > GROUP_BYTES:
                 return
             if self.answers and time.perf_counter() > self._resumed + workers.HOLD_SECONDS:
                 await asyncio.sleep(0)
                 self._resumed = time.perf_counter()
-            message = await workers.decode(True, decoded) if callable(decoded) else decoded
+            if callable(message):
+                message = await workers.decode(len(bodies[len(self.answers) - first][0]), message)
             try:
                 if isinstance(message, Lesson):
                     await self._learn(message)
