@@ -28,7 +28,7 @@ class HttpConnection(HttpToolsProtocol):
         super().__init__(*arguments, **keywords)
         self._is_owed_request = True  # from connecting, or from a request's first byte, to its last
         self._is_offer = False  # whether the request offers a protocol other than WebSocket
-        self._silent_seconds = 0
+        self._silent_seconds = self._idle_seconds = 0
         self._unsent, self._unread_seconds = 0, 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -62,8 +62,11 @@ class HttpConnection(HttpToolsProtocol):
         is_answering = cycle is not None and not cycle.response_complete
         is_held_up = self.flow.read_paused or (is_answering and (cycle.waiting_for_100_continue or not cycle.more_body))
         self._silent_seconds = self._silent_seconds + 1 if self._is_owed_request and not is_held_up else 0
+        self._idle_seconds = 0 if self._is_owed_request or is_answering else self._idle_seconds + 1
         if self._unread_seconds >= patience:
             self.transport.abort()
+        elif self._idle_seconds > self.timeout_keep_alive:
+            self.transport.close()
         elif self._silent_seconds >= patience and not self.transport.is_closing():
             if cycle and cycle.more_body and cycle.response_started:
                 self.transport.close()
@@ -71,8 +74,7 @@ class HttpConnection(HttpToolsProtocol):
                 self._refuse(TdserveError("timeout", f"the request stalled for {patience} s"))
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
-        self._silent_seconds, self._is_owed_request = 0, True
+        self._silent_seconds, self._idle_seconds, self._is_owed_request = 0, 0, True
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserError:
@@ -98,8 +100,15 @@ class HttpConnection(HttpToolsProtocol):
             super().on_message_complete()
             self._is_owed_request = False
             if self.cycle and self.cycle.response_complete and not self.parser.should_upgrade():
-                self.cycle.more_body = False
-                self.on_response_complete()  # answered before its body ended, which stopped the idle timer
+                self.cycle.more_body = False  # it was answered before its body ended
+                self.flow.resume_reading()
+
+    def on_response_complete(self) -> None:
+        """uvicorn would set a timer for idling after each response. `check_stall` counts the seconds instead."""
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def resume_writing(self) -> None:
         super().resume_writing()

@@ -17,6 +17,7 @@ from tdserve.api.frames import DELETED
 from tdserve.api.metrics import Metrics
 from tdserve.api.options import Options
 from tdserve.api.websocket import HANDSHAKE, WAITING_MESSAGES, FrameSocket
+from tdserve.sessions.at_once import AtOnce
 from tdserve.sessions.budget import SMALL, Claim, Stage
 from tdserve.sessions.calls import IsWaiting
 from tdserve.sessions.commit_group import GROUP_PREDICTIONS
@@ -69,6 +70,9 @@ class Transitions:
         session_id, protocol = session.id, BEARER if BEARER in scope["subprotocols"] else None
         await send({"type": "websocket.accept", "subprotocol": protocol})
         socket = FrameSocket(scope["extensions"].pop(HANDSHAKE)["protocol"], self._options, self._budget, name)
+        socket.answer_at_once = partial(
+            self._answer_at_once, session, socket, AtOnce(session, self._decode, partial(self._reply_to_one, socket))
+        )
         session.watchers.add(socket.wake)
         self._metrics.sockets += 1
         try:
@@ -76,6 +80,7 @@ class Transitions:
         finally:
             self._metrics.sockets -= 1
             session.watchers.discard(socket.wake)
+            socket.answer_at_once = None
             await socket.close()
 
     async def _converse(self, session: Session, session_id: int | None, socket: FrameSocket) -> None:
@@ -92,6 +97,10 @@ class Transitions:
                 await session.learn(bodies, self._decode, session_id, None, partial(self._reply, socket, bodies))
             del bodies
 
+    def _answer_at_once(self, session: Session, socket: FrameSocket, at_once: AtOnce) -> bool:
+        bodies = socket.messages
+        return _reply_bytes(session, bodies) <= SMALL and at_once.answer(bodies[0])
+
     def _learn_in_company(
         self, session: Session, bodies: Sequence[Body], meant_for: int | None, is_waiting: IsWaiting | None = None
     ) -> Awaitable[Sequence[Answer]]:
@@ -102,15 +111,16 @@ class Transitions:
 
     def _reply(self, socket: FrameSocket, bodies: Sequence[Body], answers: Sequence[Answer]) -> None:
         """Each answer in the form of its message."""
-        if len(answers) == 1:
-            binary = bodies[0][1]
-            socket.reply((ENCODERS[binary](answers[0]),), binary)
-        else:
-            stop = 0
-            for binary, same_form in groupby(bodies[: len(answers)], itemgetter(1)):
-                start, stop = stop, stop + len(list(same_form))
-                socket.reply(list(map(ENCODERS[binary], answers[start:stop])), binary)
+        stop = 0
+        for binary, same_form in groupby(bodies[: len(answers)], itemgetter(1)):
+            start, stop = stop, stop + len(list(same_form))
+            socket.reply(list(map(ENCODERS[binary], answers[start:stop])), binary)
         self._metrics.count(answers)
+
+    def _reply_to_one(self, socket: FrameSocket, answer: Answer) -> None:
+        binary = socket.messages[0][1]
+        socket.reply((ENCODERS[binary](answer),), binary)
+        self._metrics.count((answer,))
 
 
 async def _within(room: Claim, learn: Callable[[], Awaitable[Sequence[Answer]]]) -> Sequence[Answer]:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,8 @@ OWN_BYTES = 2**16  # of unanswered messages that a socket may hold without a cla
 READ_AHEAD = 2**22  # what it claims, if memory is plentiful, once its peer sends faster, for larger commit groups
 WAITING_MESSAGES = 1024  # at which reading stops, however short they are
 PROMPT_SECONDS = 150e-6  # a peer is prompt if its last message came within this long of the reply before
+# Polling that loses the core for so long rests for so many times as long: a sleeper would have been woken first.
+CROWDED_SECONDS, CROWDED_REST = 0.001, 20
 CLOSING_SECONDS = 10  # that a peer has to read the close frame and hang up
 _yield_core = getattr(os, "sched_yield", lambda: None)
 _received = memoryview(bytearray(2**18))  # shared, since each read is used up before the next
@@ -45,13 +47,15 @@ class FrameSocket(asyncio.BufferedProtocol):
         self._always_fits = min(options.max_message, options.max_json_message)
         self._reader = frames.FrameReader()
         self.messages = self._reader.messages
+        self.answer_at_once: Callable[[], bool] | None = None  # tried for a lone message, before `arrival` is done
         self._held, self._room = 0, OWN_BYTES  # bytes read and not answered, and how many those may be
         self._readable = OWN_BYTES  # how many the next read may take
         self._claim: Claim | None = None
         self._claim_is_ending = False  # whether it lasts only until the next whole message is answered
         self._unread: Claim | None = None  # of replies, while the peer lags
         self._waiter: asyncio.Future[None] | None = None
-        self._idle_since, self._is_prompt = 0.0, False
+        self._idle_since, self._is_prompt, self._is_polling = 0.0, False, False
+        self._crowded_until = 0.0
         self._stalled_checks = self._unsent = 0
         self._is_closing, self._lost = False, self._loop.create_future()
         if self._transport.is_closing():
@@ -78,9 +82,7 @@ class FrameSocket(asyncio.BufferedProtocol):
         if self.is_ready:  # after other connections have had their turn
             self._loop.call_soon(self.wake)
         else:
-            self._idle_since = time.perf_counter()
-            if self._is_prompt:
-                self._loop.call_soon(self._stay_awake, self._waiter)
+            self._go_idle()
         return self._waiter
 
     def wake(self, *_: object) -> None:
@@ -137,9 +139,13 @@ class FrameSocket(asyncio.BufferedProtocol):
             self._read_ahead()
         elif self._room > READ_AHEAD and len(self.messages) > known and reader.can_shrink:
             reader.shrink()  # or its buffer would hold the message a second time while that is learned
+        if self.messages:
+            self._is_prompt = time.perf_counter() < self._idle_since + PROMPT_SECONDS
+        is_lone = len(self.messages) == 1 and not (reader.unfinished or reader.ending or self._unread)
+        if is_lone and self._held <= SMALL and self._is_awaited and self.answer_at_once and self.answer_at_once():
+            return self._go_idle()
         self._steer()
         if self.messages or reader.ending:
-            self._is_prompt = time.perf_counter() < self._idle_since + PROMPT_SECONDS
             self.wake()
 
     def pause_writing(self) -> None:
@@ -188,11 +194,25 @@ class FrameSocket(asyncio.BufferedProtocol):
         if not (self._is_closing or self._transport.is_closing()):
             self._transport.write(data)
 
-    def _stay_awake(self, waiter: asyncio.Future[None]) -> None:
+    @property
+    def _is_awaited(self) -> bool:
+        return self._waiter is not None and not self._waiter.done()
+
+    def _go_idle(self) -> None:
+        self._idle_since = time.perf_counter()
+        if self._is_prompt and not self._is_polling:
+            self._is_polling = True
+            self._loop.call_soon(self._stay_awake)
+
+    def _stay_awake(self) -> None:
         """Keep the event loop polling while a prompt peer's next message is due: waking takes as long as learning."""
-        if not waiter.done() and time.perf_counter() < self._idle_since + PROMPT_SECONDS:
+        now = time.perf_counter()
+        self._is_polling = self._is_awaited and self._crowded_until < now < self._idle_since + PROMPT_SECONDS
+        if self._is_polling:
             _yield_core()  # let the peer run, should it share this core
-            self._loop.call_soon(self._stay_awake, waiter)
+            if (away := time.perf_counter() - now) > CROWDED_SECONDS:
+                self._crowded_until = now + CROWDED_REST * away
+            self._loop.call_soon(self._stay_awake)
 
     def _steer(self, *_: Any) -> None:
         """Decide how much to read next, if anything."""

@@ -30,7 +30,7 @@ class Holder:
         self.stored: Stored | None = None
         self.id: int | None = None  # of the stored session that last had this name
         self.watchers: set[Callable[[], None]] = set()  # called when it is deleted
-        self._node, self._store, self._limits, self._held = node, node.store, node.limits, held
+        self._node, self._store, self.limits, self._held = node, node.store, node.limits, held
         self.is_busy = False  # whether something has the turn
         self._waiting: list[asyncio.Future[None]] = []  # for it, in order. An asyncio.Lock costs short messages more
 
@@ -41,7 +41,7 @@ class Holder:
             lease = await self._store.look(self.name)
             self._identify(lease)
             if lease and self.stored and lease.epoch != self.stored.lease.epoch:
-                self._drop()
+                self.drop()
 
         await self._take_turn(action)
 
@@ -57,13 +57,13 @@ class Holder:
                 except TdserveError:
                     raise
                 except BaseException as failure:
-                    self._drop()
+                    self.drop()
                     if not isinstance(failure, StaleError):
                         raise as_refusal(failure) from None
                 await asyncio.sleep(random.uniform(0, 0.005 * attempt**2))
         finally:
             if self.stored:
-                self._limits.settle(self.name, self.stored.model.nbytes)
+                self.limits.settle(self.name, self.stored.model.nbytes)
             self._pass_turn()
         raise Unavailable("unavailable", "another node keeps taking this session; send the request again")
 
@@ -96,7 +96,7 @@ class Holder:
         if lease is None:
             raise self._not_found()
         if self.stored is None:
-            self._limits.claim(self.name, max(lease.memory, self._limits.share(self.name)))
+            self.limits.claim(self.name, max(lease.memory, self.limits.share(self.name)))
             return self._keep(await Stored.load(self._node, self.name, lease))
         return self.stored
 
@@ -108,13 +108,13 @@ class Holder:
         self.stored, self._held[self.name] = stored, self
         return stored
 
-    def _drop(self) -> None:
+    def drop(self) -> None:
         """Let go of the copy in memory. A file's sessions keep their share of memory, since they will be back."""
         if self._store.durable:
             self.stored = None
             self._held.pop(self.name, None)
         if self._store.shared:
-            self._limits.settle(self.name, 0)
+            self.limits.settle(self.name, 0)
 
     def _identify(self, lease: Lease | None) -> None:
         """Note which stored session has this name now. If that is another than before, the old one has ended."""
@@ -122,7 +122,7 @@ class Holder:
         if self.id not in (None, stored_id):
             self.stored = None
             self._held.pop(self.name, None)
-            self._limits.settle(self.name, 0)
+            self.limits.settle(self.name, 0)
             for watcher in list(self.watchers):
                 watcher()
         self.id = stored_id

@@ -99,7 +99,7 @@ class Session(Holder):
         if meant_for is not None and meant_for != self.id:
             raise NotFound("not_found", "the session was deleted")
         if is_wanted is None or is_wanted():
-            group = CommitGroup(self.name, stored, self._limits)
+            group = CommitGroup(self.name, stored, self.limits)
             await group.run(bodies, decode)
             await stored.commit(on_stored)
 
@@ -186,7 +186,7 @@ class Session(Holder):
                 raise Conflict("conflict", detail, differences[0])
             return False
 
-        settings.check_size(self._limits.max_features, self._limits.max_matrix_features)
+        settings.check_size(self.limits.max_features, self.limits.max_matrix_features)
         return await self._take_turn(self._call_and_describe, call, action)
 
     async def restore(
@@ -197,14 +197,14 @@ class Session(Holder):
                 raise Conflict("exists", "the session exists; add ?replace=true to overwrite it")
             return await self._install(call, lease, nbytes, load)
 
-        settings.check_size(self._limits.max_features, self._limits.max_matrix_features)
+        settings.check_size(self.limits.max_features, self.limits.max_matrix_features)
         return (await self._take_turn(self._call_and_describe, call, action))[1]
 
     async def change(self, call: Call, changes: Any, prediction: str | None) -> Summary:
         async def action(lease: Lease | None) -> bool:
             stored = await self._loaded(lease)
             settings = await on_thread(stored.model.settings.changed, changes, prediction)
-            self._limits.claim(self.name, reserved_bytes(settings) + stored.model.streams.nbytes)
+            self.limits.claim(self.name, reserved_bytes(settings) + stored.model.streams.nbytes)
             return await self._rewrite(call, stored, partial(stored.model.change, settings))
 
         return (await self._take_turn(self._call_and_describe, call, action))[1]
@@ -267,8 +267,8 @@ class Session(Holder):
                 raise
 
     async def _install(self, call: Call, lease: Lease | None, nbytes: int, build: Callable[[], AnyModel]) -> bool:
-        share = self._limits.share(self.name)
-        self._limits.claim(self.name, max(nbytes, share))
+        share = self.limits.share(self.name)
+        self.limits.claim(self.name, max(nbytes, share))
         try:
             async with self._node.budget.claim(Stage.WORK, self.name, nbytes if lease else 0):  # beside the old one
                 model = await pass_over(4 * nbytes, build)
@@ -276,7 +276,7 @@ class Session(Holder):
             call.check_waiting()
             await self._store_afresh(call, lease, model)
         except BaseException:
-            self._limits.settle(self.name, share)
+            self.limits.settle(self.name, share)
             raise
         log.info("created session %s, with %d features", self.name, model.settings.features)
         return True

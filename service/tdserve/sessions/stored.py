@@ -5,8 +5,11 @@ from collections.abc import Awaitable, Callable
 from time import perf_counter, thread_time
 
 from tdserve.learning.model.model import AnyModel, Learned
+from tdserve.learning.values.lone_steps import LoneSteps
+from tdserve.sessions import messages
 from tdserve.sessions.budget import Stage
 from tdserve.sessions.description import Describer
+from tdserve.sessions.messages import Lesson
 from tdserve.sessions.node import Node
 from tdserve.sessions.pace import Pace
 from tdserve.sessions.threads import on_thread
@@ -17,6 +20,7 @@ from tdserve.store.receipts import Receipt
 from tdserve.store.tables import UNCHANGED, Lease, Summary
 from tdserve_client.batch import Batch
 from tdserve_client.errors import TdserveError
+from tdserve_client.results import Reply
 
 JOURNAL_BYTES, JOURNAL_CHECKPOINTS = 2**18, 4  # a journal may grow to the larger: these bytes, or so many checkpoints
 BULK_BYTES = (
@@ -49,7 +53,8 @@ class Stored:
         self._position: int | None = None  # where they end in the store
         self._unwritten_bytes = 0  # of the rest
         self._state_bytes = model.state_bytes
-        self._journal_bytes, self._replay_seconds = 0, 0.0
+        self._journal_bytes, self._replay_seconds, self._is_checkpoint_due = 0, 0.0, False
+        self._lone_steps = LoneSteps(model) if LoneSteps.suits(model) else None
 
     @classmethod
     async def load(cls, node: Node, name: str, lease: Lease) -> "Stored":
@@ -118,7 +123,7 @@ class Stored:
         unwritten, position = self._uncommitted[self._ahead :], self._position
         if self._unwritten_bytes > self._state_bytes:
             self._state_bytes = model.state_bytes  # which may have grown
-        keeps_batches, summary = self._unwritten_bytes <= self._state_bytes, self.summary
+        keeps_batches, summary, record = self._unwritten_bytes <= self._state_bytes, self.summary, b""
         if store.shared:
             summary = self._describer.glance(summary)
         if store.durable:
@@ -128,18 +133,54 @@ class Stored:
             )
         on_stored()
 
-        if perf_counter() > self._describer.glance_due:
-            summary = self._describer.glance(summary)
-        self._node.transitions += model.steps - self.steps
-        self.steps, self.summary, self._lags = model.steps, summary, True
+        self.summary = summary
         self._uncommitted, self._unwritten_bytes, self._ahead, self._position = [], 0, 0, None
+        self._count_commit(len(record), len(unwritten), keeps_batches, BULK_BYTES if position else JOURNAL_BYTES)
+        del record, unwritten
+        if self._is_checkpoint_due:
+            await self.checkpoint()
+
+    def can_commit_now(self, size: int) -> bool:
+        """Whether so many bytes of input can be learned and stored with nothing to wait for."""
+        return (
+            not self._is_checkpoint_due
+            and self.learning.is_quick(size)
+            and self._store.can_append_now(self.lease, 2 * size)
+        )
+
+    def commit_now(self, lesson: Lesson, on_stored: Callable[[Reply], None]) -> None:
+        """As `learn` and `commit`, for one message, if `can_commit_now`. A checkpoint is left to the next `commit`."""
+        model, lone, batch, stream, digests = self.model, self._lone_steps, lesson.batch, lesson.stream, lesson.digests
+        size, steps, record = batch.nbytes, model.steps, b""
+        reply = self.learning.time(size, lone.learn, batch, stream) if lone and not lesson.each else None
+        if reply is None:
+            learned = self.learning.time(size, model.learn, batch, stream, digests, lesson.each)
+            lone, (reply,) = None, messages.replies(model, lesson, learned, steps)
+        try:
+            if self._store.durable:
+                record = records.batches([records.LearnedBatch(stream, digests, batch)])
+                self._store.append_now(self.lease, record)
+            on_stored(reply)
+        finally:
+            if lone:
+                lone.settle(batch, stream, digests)
+        self._count_commit(len(record), 1, True, JOURNAL_BYTES)
+
+    def _count_commit(self, record_bytes: int, batches: int, keeps_batches: bool, least_bytes: int) -> None:
+        model = self.model
+        if perf_counter() > self._describer.glance_due:
+            self.summary = self._describer.glance(self.summary)
+        self._node.transitions += model.steps - self.steps
+        self.steps, self._lags = model.steps, True
         seconds, self.learning.seconds = self.learning.seconds, 0.0
-        if store.durable:
-            self._journal_bytes += len(record) + ROW_BYTES
-            self._replay_seconds += RECORD_SECONDS * len(unwritten) + keeps_batches * seconds
-            del record, unwritten
-            if self._is_checkpoint_due(BULK_BYTES if position else JOURNAL_BYTES):
-                await self.checkpoint()
+        if record_bytes:
+            self._journal_bytes += record_bytes + ROW_BYTES
+            self._replay_seconds += RECORD_SECONDS * batches + keeps_batches * seconds
+            size = self._state_bytes + model.streams.nbytes
+            self._is_checkpoint_due = (
+                self._journal_bytes > max(least_bytes, JOURNAL_CHECKPOINTS * size)
+                or self._replay_seconds > JOURNAL_SECONDS + JOURNAL_WRITES * WRITE_SECONDS * size
+            )
 
     async def checkpoint(self, receipt: Receipt | None = None) -> None:
         store, model, describer = self._store, self.model, self._describer
@@ -155,7 +196,7 @@ class Stored:
             record = await pass_over(size, records.checkpoint, model) if store.durable else b""
             await store.checkpoint(self.lease, record, model.nbytes, summary, receipt)
         self._journal_bytes, self._replay_seconds, self.is_published = 0, 0.0, is_whole or not store.shared
-        self.summary, self._lags = summary, not is_whole
+        self.summary, self._lags, self._is_checkpoint_due = summary, not is_whole, False
 
     async def update_summary(self, insist: bool) -> None:
         """Unless it is insisted on, one that takes long is made only now and then."""
@@ -171,10 +212,3 @@ class Stored:
     def _for_other_nodes(self, summary: Summary) -> Summary:
         self.is_published = self._describer.is_cheap
         return summary if self.is_published else Summary(summary.progress)
-
-    def _is_checkpoint_due(self, least_bytes: int) -> bool:
-        size = self._state_bytes + self.model.streams.nbytes
-        return (
-            self._journal_bytes > max(least_bytes, JOURNAL_CHECKPOINTS * size)
-            or self._replay_seconds > JOURNAL_SECONDS + JOURNAL_WRITES * WRITE_SECONDS * size
-        )

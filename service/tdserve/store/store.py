@@ -111,12 +111,18 @@ class Store:
     async def append(self, lease: Lease, record: bytes, summary: Summary, position: int | None = None) -> None:
         """With the `position` that `write_ahead` gave, those records count too. Without, they are discarded."""
         assert lease.generation is not None
-        if not (lease.tidy and self._is_quick(len(record))):
-            await self._write(
-                lease, lease.generation, position or lease.position, record, DONE, Write(lease, [], 0, summary)
-            )
-            return
-        try:  # the usual case on a file: one statement, with no lease to check and no company to wait for
+        if self.can_append_now(lease, len(record)):
+            return self.append_now(lease, record)
+        last = Write(lease, [], 0, summary)
+        await self._write(lease, lease.generation, position or lease.position, record, DONE, last)
+
+    def can_append_now(self, lease: Lease, size: int) -> bool:
+        return lease.tidy and self._is_quick(size)
+
+    def append_now(self, lease: Lease, record: bytes) -> None:
+        """The usual case on a file: one statement, with no lease to check and no company to wait for."""
+        assert lease.generation is not None
+        try:
             self._unsynced = True
             self._database.execute(*tables.put_piece(lease, lease.generation, lease.position, DONE, record))
         except self._errors as error:

@@ -17,10 +17,10 @@ from xxhash import xxh3_64_intdigest
 from tdserve.learning.model.streams import DEFAULT_STREAM, MAX_STREAM_NAME
 from tdserve.sessions.messages import Lesson
 from tdserve.wire import decimals
-from tdserve_client.batch import NO_INDICES, NO_ROWS, OUTCOME_FIELDS, Batch, InputSpec, Rows
+from tdserve_client.batch import NO_INDICES, NO_ROWS, OUTCOME_FIELDS, Batch, Floats, InputSpec, Rows
 from tdserve_client.inputs.arrays import RAW_TYPES
 
-_SHORT_JSON = 2048  # bytes, up to which making Python floats is quicker than calling the kernel
+_SHORT_JSON = 1024  # bytes, up to which making Python floats is quicker than calling the kernel
 _FLOAT64, _ONE_OUTCOME = np.dtype(np.float64), (1, len(OUTCOME_FIELDS))
 _pack_outcome = struct.Struct(f"{len(OUTCOME_FIELDS)}d").pack
 _HEAD = 512  # bytes, within which a plain message names its first row
@@ -44,18 +44,25 @@ _ROW_TYPES = {
 
 def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
     """As `lesson`, in half the time, for a sender that waits for each reply."""
-    if not binary and len(body) > _SHORT_JSON:
-        return lesson((body,), binary, spec)
     if spec.signals or type(spec.gamma) is tuple:
         return None
     observed = b"observe" in body[:_HEAD]
+    is_short = binary or len(body) <= _SHORT_JSON
+    decode = _decoder("observe" if observed else spec.row_field, spec.gamma, binary, is_short)
     try:
-        fields = astuple(_decoder("observe" if observed else spec.row_field, spec.gamma, binary, True)(body))
-        row = fields[0] if binary else spec.pack_row(*fields[0])
-        following = row if observed else fields[-1] if binary else spec.pack_row(*fields[-1])
-    except (msgspec.DecodeError, UnicodeError, struct.error):
+        if is_short:
+            fields = astuple(decode(body))
+            row = np.frombuffer(fields[0] if binary else spec.pack_row(*fields[0]))
+            following = row if observed else np.frombuffer(fields[-1] if binary else spec.pack_row(*fields[-1]))
+        elif taken := decimals.take_rows((body,), spec.width):
+            fields, row, following = astuple(decode(taken[0][0])), taken[1][0], taken[2][0]
+            if fields[0] != _FIRST or not (observed or fields[-1] == _SECOND):
+                return lesson((body,), binary, spec)
+        else:
+            return None
+    except (msgspec.DecodeError, ValueError, struct.error):
         return None
-    if not len(row) == len(following) == 8 * spec.width:
+    if not len(row) == len(following) == spec.width:
         return None
     outcomes = np.ndarray(_ONE_OUTCOME, _FLOAT64, _pack_outcome(*fields[1:6]))
     batch = Batch(_dense(row), NO_ROWS if observed else _dense(following), outcomes, observed=observed)
@@ -118,8 +125,8 @@ def _decoder(row_field: str, gamma: float, binary: bool, is_lone: bool) -> Calla
     return (msgspec.msgpack.Decoder(plain) if binary else msgspec.json.Decoder(plain)).decode
 
 
-def _dense(values: bytes) -> Rows:
-    return tuple.__new__(Rows, (np.frombuffer(values), NO_INDICES, NO_INDICES))  # twice as quick as calling the class
+def _dense(values: Floats) -> Rows:
+    return tuple.__new__(Rows, (values, NO_INDICES, NO_INDICES))  # twice as quick as calling the class
 
 
 def _raw(rows: Sequence[Any], spec: InputSpec, unused: Sequence[float] = ()) -> Rows | None:

@@ -99,6 +99,13 @@ class Model(ABC, Generic[SettingsType]):
         self._rollback.record(batch, stream, seconds)
         self.streams.advance(name, stream, digests)
 
+    def look_ahead(self, stream: State, now: float) -> None:
+        """Call when what was finished can no longer be undone, to do now what would delay the next `begin`."""
+        rollback = self._rollback
+        rollback.shed(now)
+        if rollback.is_due and rollback.base:
+            self.begin(stream)
+
     def roll_back(self, mark: int) -> None:
         rollback = self._rollback
         while True:
