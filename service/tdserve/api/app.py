@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from tdserve.api import bodies, reading, routes, schema, snapshots
 from tdserve.api.access import Gate
@@ -46,9 +48,20 @@ class App:
             return await _send_refusal(scope, send, refusal)
         await (self._for_listed_origins if listed else self._route)(scope, receive, send)
 
+    def take_directly(self, cycle: RequestResponseCycle) -> bool:
+        """Say whether this whole request will be answered without ASGI, as a short POST of transitions may be."""
+        scope: Any = cycle.scope
+        name, route = _session_and_route(scope["path"])
+        if route != "transitions" or scope["method"] != "POST":
+            return False
+        try:
+            self._gate.check_token(scope)
+            return not self._gate.check_source(scope) and self._transitions.post_directly(name, cycle)
+        except TdserveError:
+            return False
+
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
-        name, _, route = path[len(SESSIONS) :].partition("/") if path.startswith(SESSIONS) else ("", "", "")
+        name, route = _session_and_route(scope["path"])
         try:
             self._gate.check_token(scope)
             if scope["type"] == "websocket":
@@ -68,6 +81,11 @@ class App:
             with suppress(RuntimeError, OSError, TimeoutError):  # the response may have begun, or the peer be stalled
                 stopping = Unavailable("unavailable", "the server is stopping; send the request again")
                 await asyncio.wait_for(_send_refusal(scope, send, stopping), 0.1)
+
+
+def _session_and_route(path: str) -> tuple[str, str]:
+    name, _, route = path[len(SESSIONS) :].partition("/") if path.startswith(SESSIONS) else ("", "", "")
+    return name, route
 
 
 async def _send_refusal(scope: Scope, send: Send, refusal: TdserveError) -> None:

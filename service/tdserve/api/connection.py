@@ -10,7 +10,7 @@ from typing import Any
 import httptools
 import msgspec
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from tdserve_client.errors import TdserveError, Unavailable
 
@@ -21,6 +21,7 @@ _REFUSAL = b"%bcontent-type: application/json\r\ncontent-length: %d\r\nconnectio
 
 
 class HttpConnection(HttpToolsProtocol):
+    app: Any  # an App, which imports this module
     most = sys.maxsize  # connections at once, which the server sets from its limit on open files
     _complained = -float("inf")
 
@@ -30,6 +31,7 @@ class HttpConnection(HttpToolsProtocol):
         self._is_offer = False  # whether the request offers a protocol other than WebSocket
         self._silent_seconds = self._idle_seconds = 0
         self._unsent, self._unread_seconds = 0, 0
+        self._unstarted: RequestResponseCycle | None = None  # a request whose head is in the data being parsed
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -84,6 +86,20 @@ class HttpConnection(HttpToolsProtocol):
                 self.handle_websocket_upgrade()
             elif self._is_offer:
                 self._parse_without_offer(data[upgrade.args[0] :])
+        self._start()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._unstarted = cycle
+
+    def _start(self) -> None:
+        """A request that has come whole may be answered without ASGI."""
+        if cycle := self._unstarted:
+            self._unstarted = None
+            if cycle.more_body or not self.app.take_directly(cycle):
+                self.run_app(cycle, self.app)
+
+    def run_app(self, cycle: RequestResponseCycle, app: Any) -> None:
+        super()._start_asgi_task(cycle, app)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -107,6 +123,7 @@ class HttpConnection(HttpToolsProtocol):
         """uvicorn would set a timer for idling after each response. `check_stall` counts the seconds instead."""
         if self.pipeline:
             super().on_response_complete()
+            self._start()
         elif not self.transport.is_closing():
             self.flow.resume_reading()
 

@@ -28,9 +28,9 @@ from tdserve.wire.encoding import ENCODERS
 from tdserve.wire.forms import REPLY_VALUES
 from tdserve.wire.messages import decode_messages
 from tdserve_client.errors import TdserveError
-from tdserve_client.results import Reply
 
 NUMBER_BYTES = 24  # of a reply, in JSON
+DIRECT_BYTES = 2**16  # the longest POST that is taken without ASGI
 _OK = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n%b"
 
 
@@ -39,6 +39,7 @@ class Transitions:
         self._directory, self._options, self._metrics = directory, options, metrics
         self._budget = directory.budget
         self._decode = partial(decode_messages, options.max_listed_values)
+        self._direct_bytes = min(DIRECT_BYTES, options.max_message, options.max_json_message)
 
     async def post(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         upload = http.Upload(scope, receive, self._options, self._budget, name)
@@ -55,13 +56,37 @@ class Transitions:
         if isinstance(answer, TdserveError):
             await http.respond(send, answer.status, answer, upload.binary)
         elif answer.values is None and type(answer.value) is float:
-            if not _reply_in_one_write(send, answer, upload.binary):
+            cycle = getattr(send, "__self__", None)  # unless middleware stands between
+            if not (type(cycle) is RequestResponseCycle and _reply_in_one_write(cycle, answer, upload.binary)):
                 await http.respond(send, 200, answer, upload.binary)
         else:
             reply = msgspec.Raw(ENCODERS[upload.binary](answer))
             del answer
             async with self._budget.hold(Stage.REPLY, name, 2 * len(reply)):  # until the peer has read it
                 await http.respond(partial(http.send_in_slices, send), 200, reply, upload.binary)
+
+    def post_directly(self, name: str, cycle: RequestResponseCycle) -> bool:
+        """Take a short message to a quick session. ASGI's task would be a good part of its cost."""
+        session, body = self._directory.held.get(name), cycle.body
+        if not (session and session.stored and session.stored.can_commit_now(len(body))) or session.is_busy:
+            return False
+        binary, _, compression = http.describe_body(cycle.scope)  # type: ignore[arg-type]
+        may_have_long_reply = session.stored.model.settings.spec.predictions or b"each" in body
+        if compression or len(body) > self._direct_bytes or may_have_long_reply:
+            return False
+        answered = session.learn_in_company(((bytes(body), binary),), self._decode)
+        answered.add_done_callback(partial(self._respond_directly, cycle, binary))
+        return True
+
+    def _respond_directly(
+        self, cycle: RequestResponseCycle, binary: bool, answered: asyncio.Future[Sequence[Answer]]
+    ) -> None:
+        (answer,) = answers = answered.result()
+        self._metrics.count(answers)
+        status = answer.status if isinstance(answer, TdserveError) else 200
+        if status != 200 or not _reply_in_one_write(cycle, answer, binary):
+            connection = connection_of(cycle.scope)  # type: ignore[arg-type]
+            connection.run_app(cycle, lambda _scope, _receive, send: http.respond(send, status, answer, binary))
 
     async def stream(self, name: str, scope: Scope, receive: Receive, send: Send) -> None:
         session = self._directory[name]
@@ -70,9 +95,8 @@ class Transitions:
         session_id, protocol = session.id, BEARER if BEARER in scope["subprotocols"] else None
         await send({"type": "websocket.accept", "subprotocol": protocol})
         socket = FrameSocket(scope["extensions"].pop(HANDSHAKE)["protocol"], self._options, self._budget, name)
-        socket.answer_at_once = partial(
-            self._answer_at_once, session, socket, AtOnce(session, self._decode, partial(self._reply_to_one, socket))
-        )
+        at_once = AtOnce(session, self._decode, partial(self._reply_to_one, socket))
+        socket.answer_at_once = partial(self._answer_at_once, session, socket, at_once)
         session.watchers.add(socket.wake)
         self._metrics.sockets += 1
         try:
@@ -131,10 +155,9 @@ async def _within(room: Claim, learn: Callable[[], Awaitable[Sequence[Answer]]])
         asyncio.get_running_loop().call_soon(room.release)  # once the caller has counted the replies' true size
 
 
-def _reply_in_one_write(send: Send, reply: Reply, binary: bool) -> bool:
-    """ASGI takes two, and so wakes the peer twice. Middleware and closing connections are left to it."""
-    cycle = getattr(send, "__self__", None)
-    if type(cycle) is not RequestResponseCycle or cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+def _reply_in_one_write(cycle: RequestResponseCycle, reply: Answer, binary: bool) -> bool:
+    """ASGI takes two, and so wakes the peer twice. Closing connections are left to it."""
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
         return False
     body = ENCODERS[binary](reply)
     cycle.transport.write(_OK % (http.MEDIA_TYPES[binary], len(body), body))

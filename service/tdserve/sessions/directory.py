@@ -87,8 +87,8 @@ class Directory:
             if not session.is_busy:
                 with suppress(TdserveError):  # one that cannot be loaded must not hide the others
                     await session.describe(insist=False)
-            if session.stored:
-                return to_description(name, session.stored.summary, brief, session.stored.steps)
+            if known := session.last_known:
+                return to_description(name, known[0], brief, known[1])
         return to_description(name, in_store, brief)
 
     async def _prune(self) -> None:

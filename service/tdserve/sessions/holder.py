@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tdserve.sessions.node import Node
 from tdserve.sessions.stored import Stored
 from tdserve.store.database import StoreError
-from tdserve.store.tables import Lease, StaleError
+from tdserve.store.tables import Lease, StaleError, Summary
 from tdserve_client.errors import NotFound, TdserveError, Unavailable
 
 T = TypeVar("T")
@@ -28,11 +28,17 @@ class Holder:
         """It is in `held` while its session is in memory."""
         self.name = name
         self.stored: Stored | None = None
+        self._dropped: tuple[Summary, int] | None = None
         self.id: int | None = None  # of the stored session that last had this name
         self.watchers: set[Callable[[], None]] = set()  # called when it is deleted
         self._node, self._store, self.limits, self._held = node, node.store, node.limits, held
         self.is_busy = False  # whether something has the turn
         self._waiting: list[asyncio.Future[None]] = []  # for it, in order. An asyncio.Lock costs short messages more
+
+    @property
+    def last_known(self) -> tuple[Summary, int] | None:
+        """A recent summary and the steps that are stored, even while a dropped copy is being loaded again."""
+        return (self.stored.summary, self.stored.steps) if self.stored else self._dropped
 
     async def recheck(self) -> None:
         """Let go of a session that another node has taken or deleted, without taking it back."""
@@ -110,8 +116,8 @@ class Holder:
 
     def drop(self) -> None:
         """Let go of the copy in memory. A file's sessions keep their share of memory, since they will be back."""
-        if self._store.durable:
-            self.stored = None
+        if self._store.durable and self.stored:
+            self._dropped, self.stored = (self.stored.summary, self.stored.steps), None
             self._held.pop(self.name, None)
         if self._store.shared:
             self.limits.settle(self.name, 0)
@@ -120,7 +126,7 @@ class Holder:
         """Note which stored session has this name now. If that is another than before, the old one has ended."""
         stored_id = lease.id if lease else None
         if self.id not in (None, stored_id):
-            self.stored = None
+            self.stored = self._dropped = None
             self._held.pop(self.name, None)
             self.limits.settle(self.name, 0)
             for watcher in list(self.watchers):

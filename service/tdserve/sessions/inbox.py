@@ -4,7 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tdserve.sessions.calls import IsWaiting, abandoned
 from tdserve.sessions.messages import Answer, Body, Decoder
@@ -13,7 +14,7 @@ GROUP_BYTES = 2**20  # of messages, past which the rest wait for the next group
 Learn = Callable[[Sequence[Body], Decoder, int | None, IsWaiting], Awaitable[Sequence[Answer]]]
 
 
-class _Delivery(NamedTuple):
+class _Delivery(Struct):
     """One sender's messages."""
 
     bodies: Sequence[Body]
@@ -32,7 +33,7 @@ class Inbox:
 
     def add(
         self, bodies: Sequence[Body], meant_for: int | None, is_wanted: IsWaiting | None
-    ) -> Awaitable[Sequence[Answer]]:
+    ) -> asyncio.Future[Sequence[Answer]]:
         """Gives the answers to at least the first of them."""
         answered = self._loop.create_future()
         self._waiting.append(_Delivery(bodies, meant_for, is_wanted, answered))

@@ -64,7 +64,7 @@ class Session(Holder):
 
     def learn_in_company(
         self, bodies: Sequence[Body], decode: Decoder, meant_for: int | None = None, is_waiting: IsWaiting | None = None
-    ) -> Awaitable[Sequence[Answer]]:
+    ) -> asyncio.Future[Sequence[Answer]]:
         """As `learn`, but in one group with other senders' messages that arrive meanwhile.
 
         If the sender has gone and another node has had the session, they may have been sent there, and are dropped.
