@@ -34,3 +34,16 @@ def test_saving_and_loading_changes_nothing_that_is_held(algorithm):
         reloaded = pickle.loads(pickle.dumps(reloaded))
     assert reloaded.describe()["diagnostics"]["set_aside"] == 1
     np.testing.assert_allclose(reloaded.predict(rows), whole.predict(rows), rtol=1e-6, atol=1e-6)
+
+
+def test_an_early_wild_reward_leaves_other_predictions_and_streams_alone(algorithm):
+    rows, reward = plant(n=300)
+    rewards = np.c_[reward, np.where(np.arange(300) == 5, 1e7, reward)]
+    settings = {"features": 4, "gamma": 0.9, "algorithm": algorithm, "trace_decay": 0.8}
+    both, alone = Learner(**settings, predictions=[{"name": "a"}, {"name": "b"}]), Learner(**settings)
+    for learner, paid in ((both, rewards), (alone, reward)):
+        for start in np.c_[0:150:10, 150:300:10].ravel():
+            part = slice(start, start + 10)
+            learner.learn_many(rows[:-1][part], paid[part], rows[1:][part], stream=str(start // 150))
+    assert both.describe()["predictions"][1]["diagnostics"]["set_aside"] == 1
+    np.testing.assert_allclose(both.predict(rows)[:, 0], alone.predict(rows), rtol=1e-6, atol=1e-6)

@@ -63,6 +63,11 @@ class Gate:
             done = stop
         return carry
 
+    def has_passed_rows_on(self, state: State) -> bool:
+        """Whether the learner got every transition's rows as they came, and no others."""
+        counts = state["screen_counts"]
+        return bool(counts[GIVEN] == counts[TAKEN] and not state["screen_wild_states"][0])
+
     def session_steps(self, state: State, steps: list[int]) -> list[int]:
         """Counts of the learner's transitions, less those that were inserted before."""
         given, taken = np.c_[state["screen_insertions"], state["screen_counts"][[GIVEN, TAKEN]]]

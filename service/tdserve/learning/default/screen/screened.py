@@ -15,7 +15,7 @@ from tdserve.learning.model.arrays import ArraySpec, State, for_rewards, zeros
 from tdserve_client.batch import NO_INDICES, NO_VALUES, Batch, Rows
 
 REVIEWS = (16, 32, 64, 128)  # after so many transitions. Until the first, all are believed
-IS_OVER, RESTARTS = range(2)  # of "screen_opening"
+IS_OVER, RESTARTS = range(2)  # of "screen_opening". A restart counts if it leaves the streams' carries out of date
 REVIEW_COPIES = 8  # a review's working space, as a multiple of the transitions that it looks at
 
 
@@ -81,10 +81,10 @@ class Screened(Algorithm):
         return carry
 
     def _restart(self, state: State, rows: Batch, carry: Carry) -> Carry:
+        had_same_rows = self._gate.has_passed_rows_on(state) and not state["screen_opening"][RESTARTS]
         state.update(zeros({**self.inner.arrays, **self._gate.arrays}))
         self.inner.start(state)
         state["screen_counts"][REVIEWED] = len(rows)
-        state["screen_opening"][RESTARTS] += 1
         ends_seen = state["screen_pooled"][ENDS_SEEN]
         streams, carries = self._opening.get(state, "stream"), dict[float, Carry]()
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(streams)) + 1).tolist(), len(rows)]):
@@ -93,6 +93,9 @@ class Screened(Algorithm):
             piece, predictions = rows.part(start, stop, self.features), np.empty((stop - start, 2 * self.task.rewards))
             carries[streams[start]] = self._gate.take(state, piece, replayed, predictions)
         state["screen_pooled"][ENDS_SEEN] = ends_seen
+        if had_same_rows and self._gate.has_passed_rows_on(state):  # only rewards differ, and no carry holds those
+            return carry
+        state["screen_opening"][RESTARTS] += 1
         if own := carries.get(carry.scalars[self._gate.stream]):
             carry.scalars[:] = own.scalars
             carry.scalars[self._restarts_seen] = state["screen_opening"][RESTARTS]
