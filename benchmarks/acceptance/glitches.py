@@ -119,6 +119,7 @@ GLITCHES = {
     "indicators": partial(replace, indicator=65535),
     "reward of 1e6": partial(mispaid, when=9000, value=1e6),
     "third reward": partial(mispaid, when=2, value=-999),
+    "-9999 five times": partial(mispaid, when=slice(2000, None, 5000), value=-9999),
     "30 rewards": partial(mispaid, when=slice(9000, 9030), value=-9999),
 }
 AT_ANY_WIDTH = ("850 twice", "indicators")

@@ -120,6 +120,27 @@ def test_a_jackpot_is_paid_in_full_once_it_comes_again():
     assert_all_learned(batch, 4)
 
 
+@pytest.mark.parametrize("code", [-9999, 65535, np.float32(999.9)])
+def test_an_error_code_that_comes_again_stays_out(code):
+    rows, reward = plant()
+    clean = unscreened(stream(rows, reward), 4).theta
+    reward[[300, 700, 701, 1200, 1900]] = code
+    reward[1500] = 1.5 * code  # no witness for it
+    run = screened(4).learn(stream(rows, reward, terminated=np.arange(N) == N - 1))
+    assert run.set_aside() == 6
+    assert np.abs(rows @ (run.theta - clean).T).std() < 0.3
+
+
+@pytest.mark.parametrize("sign", ["ends", "one state", "keeps coming", "comes often"])
+def test_a_penalty_that_looks_like_an_error_code_is_learned(sign):
+    rows, reward = plant()
+    when = {"keeps coming": range(500, 1700, 100), "comes often": range(500, N, 15)}.get(sign, [500, 1500])
+    reward[when] = -9999
+    if sign == "one state":
+        rows[when] = rows[500]
+    assert_all_learned(stream(rows, reward, terminated=(np.arange(N) % 20 == 0) & (sign == "ends")), 4)
+
+
 def test_a_late_prize_is_paid_along_its_trace():
     rows, reward = plant()
     reward[[499, 1499]] = 1e5
