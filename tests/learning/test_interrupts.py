@@ -8,7 +8,7 @@ import pytest
 from tdserve import Learner
 from tests.learning.test_learner import ROWS, interrupted_at
 
-CALLS = {"reset": Learner.reset}
+CALLS = {"reset": Learner.reset, "update": partial(Learner.update, alpha=0.3, prediction="b")}
 
 
 @pytest.mark.parametrize("call", CALLS)

@@ -163,10 +163,7 @@ class ValueModel(Model[ValueSettings]):
     def change(self, settings: ValueSettings) -> None:
         states = regrouping.model_states(self.states, self.settings, settings) if self.steps else None
         streams = {name: regrouping.stream_state(s.state, self.settings, settings) for name, s in self.streams}
-        self.settings = settings
-        self.restore(states, self.steps)
-        for name, state in streams.items():
-            self.streams.advance(name, state)
+        self._go_on_from(settings, states, self.steps, streams)
 
     def check_imported(self) -> None:
         streams = [stream.state for _, stream in self.streams]
