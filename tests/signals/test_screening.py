@@ -37,6 +37,7 @@ def with_rows(rows, reading):
 
 DAMAGE = {
     "glitches": glitches,
+    "glitches to one side": with_rows(noise(3000, seed=3) > 1.9, 1e7),
     "a glitch first": with_rows(ROWS == 0, 1e7),
     "a glitch fourth": with_rows(ROWS == 3, 1e7),
     "a huge glitch": with_rows(ROWS == 600, 1e30),

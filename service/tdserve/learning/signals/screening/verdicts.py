@@ -17,7 +17,7 @@ from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBT
 MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
 HABITUAL_JUMPS = 6  # three trips there and back
 LIVELY_STAY = 5  # changes at the new level; one trip with so many is no glitch, and makes a habit
-HABITUAL_SPIKES = 0.02  # the share of readings at which spikes to one side move an average more than they blur it
+HABITUAL_SPIKES = 0.05  # the share of readings from which spikes to one side are real; 3% hardly reach it by chance
 YOUNG = 50  # until so many readings, a jump of up to so many times the range is only the range being found
 LONGEST_CYCLE = 200  # usual changes; a meter that falls back by more has been reset, however often that happens
 LONGEST_BRIDGE = 20  # rows of a hole that the averages are moved across: the fast ones forget, the slow ones do not
