@@ -140,3 +140,9 @@ def test_jumps_that_become_a_habit_are_learned():
 )
 def test_uneven_times_are_no_holes(times):
     assert counts(plant(2000), times) == (0, 0, 0)
+
+
+def test_shifts_that_all_go_one_way_never_become_a_habit():
+    values = plant()
+    values[:, 0] -= 100 * (ROWS // 300)
+    assert counts(values) == (0, 9, 0)

@@ -104,7 +104,7 @@ def _jump(signal: Record, x: float, step: Record) -> None:
         signal.jumps -= 1  # it was sending a code of its own; at 0 it may have been switched off
     elif (meter or (undoes and signal.stay >= LIVELY_STAY)) and not _is_reset(signal, x):
         signal.jumps += HABITUAL_JUMPS  # a counter that starts again each day, or a real trip
-    else:
+    elif jump * signal.jump <= 0:  # jumps that all go one way are recalibrations
         signal.jumps += 1
     signal.size, signal.jump, signal.stay, signal.away = abs(jump), 0.0 if undoes else jump, 0.0, 0.0
     _leave_out(signal, jump, step)
