@@ -146,3 +146,11 @@ def test_shifts_that_all_go_one_way_never_become_a_habit():
     values = plant()
     values[:, 0] -= 100 * (ROWS // 300)
     assert counts(values) == (0, 9, 0)
+
+
+@pytest.mark.parametrize("values", [meter(), smoothed(noise(3000, 1), 0.5)], ids=["meter", "noise"])
+def test_faults_of_two_like_readings_leave_the_slow_averages_whole(values):
+    target, sound = values[:, 0], ROWS % 450 < 448
+    damaged = np.where(sound, target, target + 50 * target.std())
+    error, clean = (later_error(predictions(each, clock(3000), 50), target, 50, sound) for each in (damaged, target))
+    assert error < 1.1 * clean

@@ -3,7 +3,7 @@
 import math
 
 from tdserve.learning.kernels.jit import inlined
-from tdserve.learning.signals.records import Record, flushed
+from tdserve.learning.signals.records import TINY, Record, flushed
 from tdserve.learning.signals.screening.records import OPEN
 
 MEMORY, GAP_MEMORY = 500, 20  # readings
@@ -70,8 +70,8 @@ def move_range(signal: Record, x: float) -> None:
 @inlined
 def worth_of_past(signal: Record) -> float:
     """The rows that a mean is worth once it has been carried across a jump, which leaves it wrong by a usual change."""
-    rows_alike = (signal.high - signal.low) ** 2 / (18 * signal.square)  # with a range of 6 standard deviations
-    return float(rows_alike**2 / 2)
+    rows_alike = (signal.high - signal.low) ** 2 / max(18 * signal.square, TINY)  # for a range of 6 deviations
+    return float(min(rows_alike, MEMORY) ** 2 / 2)
 
 
 @inlined
@@ -98,6 +98,8 @@ def accept(signal: Record, x: float, step: Record) -> None:
         signal.risen += max(change, 0.0)
         signal.fallen += max(-change, 0.0)
         signal.stay += 1
+        if signal.worth:
+            step.oldest, signal.worth = signal.worth, 0.0
 
 
 @inlined

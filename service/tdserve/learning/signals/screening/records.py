@@ -42,6 +42,7 @@ SIGNAL = record(
     "size",  # of the last one
     "jump",  # the same with its sign, until another undoes it
     "stay",  # changes since
+    "worth",  # the rows that the past will count for, if the next change shows that the jump was no passing fault
     "away",  # rows since
     "offset",  # the sum of the jumps that are left out of the averages
     "origin",  # the level before them

@@ -94,12 +94,11 @@ def _leave_out(signal: Record, jump: float, step: Record) -> None:
 
 @inlined
 def _jump(signal: Record, x: float, step: Record) -> None:
-    jump, undoes, meter = x - signal.level, _undoes_jump(signal, x), habits.is_meter(signal)
+    jump, undoes, meter = x - signal.level - step.drift, _undoes_jump(signal, x), habits.is_meter(signal)
     was_stuck = undoes and not signal.stay and signal.moving > 0.5
     if was_stuck:  # so what it did meanwhile is known, as after missing readings
         step.surprise, step.span = jump + signal.jump, signal.away
-    elif not meter and (undoes or x != signal.suspect):
-        step.oldest = habits.worth_of_past(signal)
+    signal.worth = 0.0 if was_stuck or meter else habits.worth_of_past(signal)
     if was_stuck and signal.last:
         signal.jumps -= 1  # it was sending a code of its own; at 0 it may have been switched off
     elif (meter or (undoes and signal.stay >= LIVELY_STAY)) and not _is_reset(signal, x):
