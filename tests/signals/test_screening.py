@@ -154,3 +154,9 @@ def test_faults_of_two_like_readings_leave_the_slow_averages_whole(values):
     damaged = np.where(sound, target, target + 50 * target.std())
     error, clean = (later_error(predictions(each, clock(3000), 50), target, 50, sound) for each in (damaged, target))
     assert error < 1.1 * clean
+
+
+def test_a_meter_s_garbled_readings_are_no_burst():
+    values = meter(1000)
+    values[600:604, 0] = 3e6, 12, 8e6, 7e4
+    assert counts(values) == (4, 0, 0)

@@ -15,6 +15,7 @@ from tdserve.learning.signals.screening.habits import MEMORY, NEAR, OUTAGE
 from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, MISSING, OPEN, USED
 
 MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
+LONGEST_FAULT = 8  # readings of a meter that runs backwards; after so many, it is no meter
 HABITUAL_JUMPS = 6  # three trips there and back
 LIVELY_STAY = 5  # changes at the new level; one trip with so many is no glitch, and makes a habit
 HABITUAL_SPIKES = 0.05  # the share of readings from which spikes to one side are real; 3% hardly reach it by chance
@@ -47,6 +48,14 @@ def _is_usual_jump(signal: Record, x: float) -> bool:
 
 
 @inlined
+def _is_garbled_meter(signal: Record, x: float) -> bool:
+    forwards = signal.risen - signal.fallen
+    first, second, third = signal.earlier_excess, signal.excess - signal.earlier_excess, x - signal.suspect
+    runs_back = min(first * forwards, second * forwards, third * forwards) < 0
+    return bool(runs_back and habits.is_meter(signal) and signal.doubts < LONGEST_FAULT)
+
+
+@inlined
 def _verdict(signal: Record, x: float) -> int:
     limit, from_level = habits.limit(signal, x), abs(x - signal.level)
     if signal.doubts:
@@ -54,7 +63,8 @@ def _verdict(signal: Record, x: float) -> int:
         if from_level <= near:
             return GLITCH
         if from_suspect > near:
-            return PROVED_REAL if signal.doubts >= MOST_DOUBTED or min(from_level, from_suspect) <= limit else UNSURE
+            many = signal.doubts >= MOST_DOUBTED and not _is_garbled_meter(signal, x)
+            return PROVED_REAL if many or min(from_level, from_suspect) <= limit else UNSURE
     elif from_level <= limit:
         return REAL
     elif not _undoes_jump(signal, x):
