@@ -160,3 +160,10 @@ def test_a_meter_s_garbled_readings_are_no_burst():
     values = meter(1000)
     values[600:604, 0] = 3e6, 12, 8e6, 7e4
     assert counts(values) == (4, 0, 0)
+
+
+def test_long_outages_do_not_flatten_a_cycle():
+    target, sound = 3 * np.sin(ROWS * np.pi / 72) + 0.2 * noise(3000), ROWS % 700 <= 660
+    damaged = np.where(sound, target, np.nan)
+    error, clean = (later_error(predictions(each, clock(3000), 50), target, 50, sound) for each in (damaged, target))
+    assert error < 1.5 * clean
