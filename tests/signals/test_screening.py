@@ -167,3 +167,9 @@ def test_long_outages_do_not_flatten_a_cycle():
     damaged = np.where(sound, target, np.nan)
     error, clean = (later_error(predictions(each, clock(3000), 50), target, 50, sound) for each in (damaged, target))
     assert error < 1.5 * clean
+
+
+def test_a_wild_glitch_does_not_slow_the_following_of_a_plausible_step():
+    values = 10 * np.sin(ROWS[:600] / 50)
+    values[300], values[-1] = 1000, 5
+    assert predictions(values, horizon=1)[-1] == pytest.approx(5, abs=0.5)

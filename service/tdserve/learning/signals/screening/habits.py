@@ -36,6 +36,12 @@ def has_one_size(signal: Record) -> bool:
 
 
 @inlined
+def is_plausible(signal: Record, x: float) -> bool:
+    margin = (signal.high - signal.low) / 2
+    return bool(signal.low - margin <= x <= signal.high + margin)
+
+
+@inlined
 def drift(signal: Record) -> float:
     """The next change, by regression on the last."""
     momentum = signal.rate_product / signal.rate_square if signal.rate_square else 0.0

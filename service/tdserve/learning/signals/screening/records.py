@@ -37,6 +37,7 @@ SIGNAL = record(
     "excess",  # of that over the level, and of the one before it
     "earlier_excess",
     "glitches",
+    "plausible_glitches",  # those in or near the range
     "spikes",  # the share of readings that were glitches upwards, less those downwards
     "jumps",  # the evidence that they are a habit
     "size",  # of the last one

@@ -75,6 +75,7 @@ def _verdict(signal: Record, x: float) -> int:
 @inlined
 def _note_glitch(signal: Record) -> None:
     signal.glitches += signal.doubts
+    signal.plausible_glitches += habits.is_plausible(signal, signal.suspect)
     side = math.copysign(1.0, signal.excess)
     signal.spikes += side / MEMORY
     if signal.spikes * side > HABITUAL_SPIKES:
@@ -182,11 +183,10 @@ def _cross_hole(signal: Record, x: float, step: Record) -> None:
 @inlined
 def _is_likely_real(signal: Record, x: float) -> bool:
     """Whether to predict from a doubted reading meanwhile."""
-    if signal.glitches > signal.jumps or habits.is_meter(signal):
+    if signal.plausible_glitches > signal.jumps or habits.is_meter(signal):
         return False
-    margin = (signal.high - signal.low) / 2
     has_jumped_so = signal.jumps >= 2 and abs(x - signal.level) <= 2 * signal.size
-    return bool(signal.low - margin <= x <= signal.high + margin or has_jumped_so)
+    return bool(habits.is_plausible(signal, x) or (has_jumped_so and signal.glitches <= signal.jumps))
 
 
 @inlined
