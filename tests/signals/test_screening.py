@@ -173,3 +173,8 @@ def test_a_wild_glitch_does_not_slow_the_following_of_a_plausible_step():
     values = 10 * np.sin(ROWS[:600] / 50)
     values[300], values[-1] = 1000, 5
     assert predictions(values, horizon=1)[-1] == pytest.approx(5, abs=0.5)
+
+
+def test_heavy_tailed_rain_is_hardly_ever_set_aside():
+    wet, amounts = smoothed(noise(600, 30), 0.8) > 0.4, np.exp(1.2 * noise(600, 30, seed=1)).round(1)
+    assert sum(counts(rain)[0] for rain in (wet * amounts).T) <= 2

@@ -58,7 +58,7 @@ def limit(signal: Record, x: float) -> float:
     records = SPIKY_CHANGES if signal.largest > SPIKY * usual else LARGEST_CHANGES
     largest = max(USUAL_CHANGES * usual * (1 + unsure), records * signal.largest)
     if signal.resting > RESTING_SHARE and x > signal.level:
-        largest = max(largest, RESTING_WIDTHS * width * (1 + 3 * unsure**2))
+        largest = max(largest, RESTING_WIDTHS * width * (1 + 3 * unsure * (2 + unsure)))
     return float(min(largest * max(signal.gap / signal.usual_gap, 1.0), largest + width))
 
 
