@@ -148,3 +148,11 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 8 * 10_000  # less than one number a row
+
+
+def test_an_unlisted_code_is_known_at_once_when_it_comes_again(tmp_path):
+    notes = replayed(tmp_path, {"level": np.where(np.arange(400) % 100 > 95, -6999, 20 + noise(400))})[2]
+    assert sorted(notes) == [
+        "-6999 in 'level' is a code for a missing value: line 99 and 14 more.",
+        "A glitch in 'level' was set aside: line 98.",
+    ]

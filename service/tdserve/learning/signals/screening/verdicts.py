@@ -123,6 +123,8 @@ def _jump(signal: Record, x: float, step: Record) -> None:
 
 @inlined
 def _is_own_code(signal: Record, x: float) -> bool:
+    if x and x == signal.code and not habits.is_plausible(signal, x):
+        return bool(abs(x - signal.level) > habits.limit(signal, x))
     if not (signal.doubts and x == signal.suspect and signal.readings >= YOUNG):
         return False
     if x == 0:  # anything may be switched off, but a busy meter that was reset would count on
