@@ -178,3 +178,7 @@ def test_a_wild_glitch_does_not_slow_the_following_of_a_plausible_step():
 def test_heavy_tailed_rain_is_hardly_ever_set_aside():
     wet, amounts = smoothed(noise(600, 30), 0.8) > 0.4, np.exp(1.2 * noise(600, 30, seed=1)).round(1)
     assert sum(counts(rain)[0] for rain in (wet * amounts).T) <= 2
+
+
+def test_a_shift_of_nine_deviations_in_white_noise_is_a_jump():
+    assert counts(noise(1000) + 9 * (ROWS[:1000] >= 800)) == (0, 1, 0)

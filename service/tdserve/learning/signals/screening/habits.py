@@ -57,6 +57,8 @@ def limit(signal: Record, x: float) -> float:
     usual = math.sqrt(signal.square)
     records = SPIKY_CHANGES if signal.largest > SPIKY * usual else LARGEST_CHANGES
     largest = max(USUAL_CHANGES * usual * (1 + unsure), records * signal.largest)
+    if signal.changes >= MEMORY / 2 and records == LARGEST_CHANGES and not is_plausible(signal, x):
+        largest = max(SPIKY * usual, signal.largest)  # a well-known, tame signal does not leap from its range
     if signal.resting > RESTING_SHARE and x > signal.level:
         largest = max(largest, RESTING_WIDTHS * width * (1 + 3 * unsure * (2 + unsure)))
     return float(min(largest * max(signal.gap / signal.usual_gap, 1.0), largest + width))
