@@ -156,3 +156,12 @@ def test_an_unlisted_code_is_known_at_once_when_it_comes_again(tmp_path):
         "-6999 in 'level' is a code for a missing value: line 99 and 14 more.",
         "A glitch in 'level' was set aside: line 98.",
     ]
+
+
+@pytest.mark.parametrize("row", range(5))
+def test_a_glitch_among_the_first_readings_is_reported_and_left_out_of_the_baselines(tmp_path, row):
+    level = 20 + noise(200)
+    level[row] = 5000
+    _, score, notes = replayed(tmp_path, {"level": level})
+    assert notes == [f"A glitch in 'level' was set aside: line {row + 2}."]
+    assert score.errors.running_mean < 0.5

@@ -1,11 +1,30 @@
 """What the session made of the log's odd readings, noted with their lines."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdserve.learning.signals.model import Screened
-from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, MISSING, USED
+from tdserve.learning.signals.screening.habits import USUAL_CHANGES
+from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, LONGEST_OPENING, MISSING, USED
 from tdserve.learning.signals.stages import AFTER_HOLE
 from tdserve.replay.reading.log import Chunk, Log
+from tdserve_client.batch import Floats
+
+FEWEST_KNOWN, HINDSIGHT = 12, 50  # readings by which the first few are judged
+
+
+def mark_opening_glitches(values: Floats, statuses: NDArray[np.int8]) -> None:
+    """The session learns nothing from a signal's first changes, but only hindsight tells the glitches among them."""
+    for column, status in zip(values.T, statuses.T, strict=True):
+        rows = np.flatnonzero(status == USED)[:HINDSIGHT]
+        if len(rows) < FEWEST_KNOWN:
+            continue
+        distances = np.abs(column[rows] - np.median(column[rows]))
+        if np.median(distances):  # or it mostly rests, and its spikes may be real
+            farthest_real = np.sort(distances)[-3]
+            glitches = np.flatnonzero(distances[: LONGEST_OPENING + 1] > USUAL_CHANGES * farthest_real)
+            status[rows[glitches + 1]] = AFTER_GLITCH
+            status[rows[glitches]] = DOUBTED
 
 
 class Findings:

@@ -16,7 +16,7 @@ from tdserve.learning.signals.model import Screened, SignalModel
 from tdserve.learning.signals.screening.records import CODE
 from tdserve.learning.signals.settings import MAX_HORIZONS, SignalSettings, horizon_name
 from tdserve.learning.signals.stages import AFTER_HOLE
-from tdserve.replay.findings import Findings
+from tdserve.replay.findings import Findings, mark_opening_glitches
 from tdserve.replay.output import check_distinct, prediction_lines, predictions_header
 from tdserve.replay.plot import draw, plot_format
 from tdserve.replay.problems import refusal
@@ -61,6 +61,8 @@ def replay_log(
             readings = inputs.observations(model.settings.spec, chunk.values, time=chunk.seconds)
             screened = model.learn(readings, DEFAULT_STREAM, each=True)
             assert isinstance(screened, Screened)
+            if not scorer.rows:
+                mark_opening_glitches(chunk.values, screened.statuses)
             findings.add(chunk, screened)
             statuses, predictions = screened.statuses[:, log.targets], screened.predictions[:, VALUE::2]
             values = np.where(statuses == CODE, np.nan, chunk.values[:, log.targets])

@@ -7,6 +7,7 @@ from tdserve.learning.signals.records import record
 USED, MISSING, CODE, DOUBTED, JUMP, AFTER_GLITCH = range(6)
 
 OPEN = 3  # one glitch makes two changes, so the smallest of three is real
+LONGEST_OPENING = OPEN + 1  # changes that wait for one of the usual size
 
 SIGNAL = record(
     "readings",  # taken in, up to a memory's worth

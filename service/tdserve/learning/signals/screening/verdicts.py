@@ -12,7 +12,16 @@ from tdserve.learning.signals.records import Record
 from tdserve.learning.signals.screening import habits
 from tdserve.learning.signals.screening.codes import OVERLOAD, is_code
 from tdserve.learning.signals.screening.habits import MEMORY, NEAR, OUTAGE
-from tdserve.learning.signals.screening.records import AFTER_GLITCH, CODE, DOUBTED, JUMP, MISSING, OPEN, USED
+from tdserve.learning.signals.screening.records import (
+    AFTER_GLITCH,
+    CODE,
+    DOUBTED,
+    JUMP,
+    LONGEST_OPENING,
+    MISSING,
+    OPEN,
+    USED,
+)
 
 MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
 LONGEST_FAULT = 8  # readings of a meter that runs backwards; after so many, it is no meter
@@ -157,7 +166,9 @@ def _open(signal: Record, x: float, step: Record) -> None:
     if change:
         _leave_out(signal, change, step)
         signal.square = min(signal.square, change**2) if signal.changes else change**2
-        signal.opening += signal.still < STILL  # a level that has held is left by a glitch or a step: wait and see
+        # Wait and see if it leaves a level that has held, or if the opening would end on what may be a glitch.
+        outsize = change**2 > habits.USUAL_CHANGES**2 * signal.square and OPEN - 1 <= signal.changes < LONGEST_OPENING
+        signal.opening += signal.still < STILL and not outsize
         signal.changes, signal.still, signal.still_before = signal.changes + 1, 0.0, signal.still
         signal.largest = max(signal.largest, abs(change))
     elif signal.readings:
