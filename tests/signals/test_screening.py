@@ -182,3 +182,8 @@ def test_heavy_tailed_rain_is_hardly_ever_set_aside():
 
 def test_a_shift_of_nine_deviations_in_white_noise_is_a_jump():
     assert counts(noise(1000) + 9 * (ROWS[:1000] >= 800)) == (0, 1, 0)
+
+
+def test_a_habit_of_small_steps_does_not_excuse_large_shifts():
+    load = 100 * (ROWS % 144 > 80) + noise(3000)
+    assert counts(load - 5000 * (ROWS // 1000))[1] == counts(load)[1] + 2

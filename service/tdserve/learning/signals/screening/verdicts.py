@@ -116,6 +116,8 @@ def _leave_out(signal: Record, jump: float, step: Record) -> None:
 def _jump(signal: Record, x: float, step: Record) -> None:
     jump, undoes, meter = x - signal.level - step.drift, _undoes_jump(signal, x), habits.is_meter(signal)
     was_stuck = undoes and not signal.stay and signal.moving > 0.5
+    if NEAR * abs(jump) > signal.size:  # a habit of smaller ones says nothing for it
+        signal.jumps = 0.0
     if was_stuck:  # so what it did meanwhile is known, as after missing readings
         step.surprise, step.span = jump + signal.jump, signal.away
     signal.worth = 0.0 if was_stuck or meter else habits.worth_of_past(signal)
