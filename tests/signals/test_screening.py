@@ -187,3 +187,10 @@ def test_a_shift_of_nine_deviations_in_white_noise_is_a_jump():
 def test_a_habit_of_small_steps_does_not_excuse_large_shifts():
     load = 100 * (ROWS % 144 > 80) + noise(3000)
     assert counts(load - 5000 * (ROWS // 1000))[1] == counts(load)[1] + 2
+
+
+def test_an_early_hole_leaves_a_meter_s_far_predictions_sound():
+    target = SIGNALS["meter"][:, 0]
+    times = clock(3000) + 86_400 * (ROWS >= 600)
+    error, clean = (later_error(predictions(target, each, 50), target, 50) for each in (times, clock(3000)))
+    assert error < 1.1 * clean

@@ -115,7 +115,7 @@ def advance(
 
         for at in range(0 if fit else len(phi)):
             phi[at] = 0.0
-        sums.follow_traces(trace, gammas, phi, not lost, traces[waiting])
+        sums.follow_traces(trace, gammas, phi, not begins, traces[waiting])
         tally.waiting += 1
         if not begins:
             tally.steps += 1
