@@ -194,3 +194,10 @@ def test_an_early_hole_leaves_a_meter_s_far_predictions_sound():
     times = clock(3000) + 86_400 * (ROWS >= 600)
     error, clean = (later_error(predictions(target, each, 50), target, 50) for each in (times, clock(3000)))
     assert error < 1.1 * clean
+
+
+def test_a_hole_does_not_count_as_a_week_seen():
+    learner = learner_for(plant(400))
+    learner.observe_many(plant(400), time=clock(400) + 63 * 86_400 * (ROWS[:400] > 200))
+    kinds = {name.split()[0] for name in learner.weights(prediction="s0@10").names}
+    assert kinds & {"day", "week"} == {"day"}

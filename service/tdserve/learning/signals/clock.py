@@ -35,7 +35,7 @@ def _rows_lost(clock: Record, seconds: float) -> float:
         clock.deviation = flushed(clock.deviation + (abs(step - clock.step) - clock.deviation) / clock.steps)
     clock.steps = min(clock.steps + 1, STEP_MEMORY)
     clock.step += (step - clock.step) / clock.steps
-    clock.covered += min(seconds, LONGEST_STEP)
+    clock.covered += min(seconds, max(step, DAY) if lost else math.inf, LONGEST_STEP)
     return lost
 
 
