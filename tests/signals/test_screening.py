@@ -201,3 +201,7 @@ def test_a_hole_does_not_count_as_a_week_seen():
     learner.observe_many(plant(400), time=clock(400) + 63 * 86_400 * (ROWS[:400] > 200))
     kinds = {name.split()[0] for name in learner.weights(prediction="s0@10").names}
     assert kinds & {"day", "week"} == {"day"}
+
+
+def test_a_hole_is_seen_after_a_clock_that_was_unset_at_first():
+    assert counts(plant(200), np.r_[0, clock(199)] + 86_400 * (ROWS[:200] > 100)) == (0, 0, 1)

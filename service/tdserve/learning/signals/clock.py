@@ -10,6 +10,7 @@ DAY = 86_400.0
 # of their mean deviation, which one random arrival in 20,000 is.
 HOLE_STEPS, HOLE_DEVIATIONS = 3.5, 9.0
 STEP_MEMORY, FEWEST_STEPS = 50, 2
+UNSET = 1000  # first steps so many times the next were a clock being set, or a hole
 LONGEST_STEP = 35 * DAY  # counts towards the time covered: monthly readings do in full, and one wrong date hardly
 
 CLOCK = record(
@@ -28,6 +29,8 @@ CLOCK = record(
 @inlined
 def _rows_lost(clock: Record, seconds: float) -> float:
     step, lost = seconds / clock.rows, 0.0
+    if clock.steps <= FEWEST_STEPS and UNSET * step < clock.step:
+        clock.steps = clock.deviation = 0.0
     longest = HOLE_STEPS * clock.step + HOLE_DEVIATIONS * clock.deviation
     if clock.steps >= FEWEST_STEPS and step > longest:
         step, lost = longest, seconds / clock.step - clock.rows
