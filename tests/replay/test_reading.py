@@ -294,3 +294,8 @@ def test_spellings_combine(tmp_path, separator, style, comma, clock, order, widt
     target, _, seconds = read(open_log(tmp_path, text.getvalue(), "level" if header else str(names.index("level") + 1)))
     assert target.tolist() == [float(level) for level in levels[:count]]
     assert_array_equal(seconds, SECONDS[:count] if "time" in names else None)
+
+
+def test_a_constant_date_is_not_taken_for_the_clock(tmp_path):
+    text = as_csv(start=["2020-01-01T00:00:00Z"] * 12, time=TIMES, level=LEVELS)
+    assert_array_equal(read(open_log(tmp_path, text))[2], SECONDS)

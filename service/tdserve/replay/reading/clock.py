@@ -97,7 +97,10 @@ def _find_columns(table: Table, wanted: str | None) -> tuple[dict[int, Reader], 
             raise refusal(f"{problem}; {advice}", layout.first_row.line)
         return {}, {}
 
-    main = min(readers, key=lambda at: (is_missing(cells[at]), times.is_clock(cells[at]), at))
+    def stands_still(at: int) -> bool:
+        return len({row[at] for row in layout.sample}) == 1
+
+    main = min(readers, key=lambda at: (is_missing(cells[at]), times.is_clock(cells[at]), stands_still(at), at))
     if readers[main]([cells[main]])[0] % times.DAY == 0 and ":" not in cells[main]:
         if clocks:
             return {main: readers[main], clocks[0]: times.read_clocks}, {}
