@@ -299,3 +299,8 @@ def test_spellings_combine(tmp_path, separator, style, comma, clock, order, widt
 def test_a_constant_date_is_not_taken_for_the_clock(tmp_path):
     text = as_csv(start=["2020-01-01T00:00:00Z"] * 12, time=TIMES, level=LEVELS)
     assert_array_equal(read(open_log(tmp_path, text))[2], SECONDS)
+
+
+def test_a_unit_that_differs_from_the_target_in_letter_case_is_not_its_name(tmp_path):
+    opened = open_log(tmp_path, "time,v,battery\nTS,degC,V\n" + "".join(LINES), target="v")
+    assert_array_equal(read(opened)[0], LEVELS)

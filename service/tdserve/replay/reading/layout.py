@@ -171,7 +171,7 @@ def _find_names(preamble: list[list[str]], target: str, filled: list[int]) -> li
     # The first name may be blank, as above the row numbers that pandas and R write.
     spanning = [cells for cells in rows if len(cells) > filled[-1] and all(cells[at] for at in filled[1:])]
     candidates = [cells for cells in rows if _is_header(cells, target)] or spanning
-    return max(candidates, key=lambda cells: len(set(filter(_is_label, cells))), default=[])
+    return max(candidates, key=lambda cells: (target in cells, len(set(filter(_is_label, cells)))), default=[])
 
 
 def _matches(names: list[str], wanted: str) -> list[int]:
