@@ -304,3 +304,9 @@ def test_a_constant_date_is_not_taken_for_the_clock(tmp_path):
 def test_a_unit_that_differs_from_the_target_in_letter_case_is_not_its_name(tmp_path):
     opened = open_log(tmp_path, "time,v,battery\nTS,degC,V\n" + "".join(LINES), target="v")
     assert_array_equal(read(opened)[0], LEVELS)
+
+
+def test_a_clock_that_falls_back_to_1970_is_reported(tmp_path):
+    opened = open_log(tmp_path, inserted("1970-01-01 00:00:03,1215,0\n"))
+    read(opened)
+    assert opened.notes.sentences() == ["Time steps back; the file's order was kept: line 5."]

@@ -57,7 +57,7 @@ class Clock:
         if len(known):
             self._latest = seconds[known[-1]]
         # A time of day with no date starts again at midnight.
-        past_midnight = (np.abs(seconds[known]) < times.DAY) & (steps < -times.DAY / 2)
+        past_midnight = (np.abs(seconds[known]) < times.DAY) & (np.abs(steps + times.DAY) < times.DAY / 2)
         if len(back := known[(steps < 0) & ~past_midnight]):
             notes.add("Time steps back; the file's order was kept", lines[back[0]], len(back))
             self._first_step_back = self._first_step_back or lines[back[0]]
