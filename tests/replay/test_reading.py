@@ -310,3 +310,9 @@ def test_a_clock_that_falls_back_to_1970_is_reported(tmp_path):
     opened = open_log(tmp_path, inserted("1970-01-01 00:00:03,1215,0\n"))
     read(opened)
     assert opened.notes.sentences() == ["Time steps back; the file's order was kept: line 5."]
+
+
+def test_the_zone_is_that_of_the_last_row_with_a_time(tmp_path):
+    opened = open_log(tmp_path, as_csv(time=[f"{time}+02:00" for time in TIMES[:-1]] + [""], level=LEVELS))
+    read(opened)
+    assert opened.clock.zone == 7200

@@ -36,7 +36,8 @@ class Clock:
         if self._parts:
             parts = {part: read_numbers(columns[at], self._table.decimal_mark) for part, at in self._parts.items()}
             seconds += self._checked(seconds_of(parts), [*self._parts.values()], columns, lines)
-        self.zone = times.zone_seconds(columns[self.columns[0]][-1])
+        if len(timed := np.flatnonzero(~np.isnan(seconds))):
+            self.zone = times.zone_seconds(columns[self.columns[0]][timed[-1]])
         return seconds
 
     def _checked(self, seconds: Floats, sources: list[int], columns: Columns, lines: Sequence[int]) -> Floats:
