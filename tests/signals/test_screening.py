@@ -205,3 +205,10 @@ def test_a_hole_does_not_count_as_a_week_seen():
 
 def test_a_hole_is_seen_after_a_clock_that_was_unset_at_first():
     assert counts(plant(200), np.r_[0, clock(199)] + 86_400 * (ROWS[:200] > 100)) == (0, 0, 1)
+
+
+def test_a_shift_in_a_hole_is_noticed_though_its_first_reading_looks_usual():
+    clean, after = noise(3000), ROWS >= 800
+    clean[800] = -2.5
+    shifted = predictions(clean + 5 * after, clock(3000) + 86_400 * after) - 5 * after
+    assert later_error(shifted, clean) < 1.1 * later_error(predictions(clean, clock(3000)), clean)

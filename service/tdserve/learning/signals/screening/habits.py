@@ -20,6 +20,7 @@ ONE_WAY = 0.9  # the share of travel in one direction that makes a signal a mete
 OUTAGE = 1.5  # times the usual rows from reading to reading; a reading after a longer gap is overdue
 # From white noise's, to one at which a dead meter's level still comes to rest.
 LEAST_MOMENTUM, MOST_MOMENTUM = -0.5, 0.999
+TRIAL = 10  # readings after a hole; a signal that leaves its range so soon was shifted meanwhile
 NEAR = 1 / 3  # of a move; what ends this close to its start has undone it
 
 
@@ -89,6 +90,10 @@ def accept(signal: Record, x: float, step: Record) -> None:
     step.surprise, step.span = x - signal.level - step.drift, signal.gap
     if abs(x - signal.origin) < NEAR * abs(signal.offset):  # it came back by real moves, so it left by them too
         step.restores, signal.offset, signal.jump = 1.0, 0.0, 0.0
+    if signal.trial:
+        signal.trial -= 1
+        if not signal.low <= x <= signal.high:
+            step.oldest, signal.trial = TRIAL - signal.trial, 0.0
     widen(signal, x)
 
     change, share = x - signal.last, 1 / max(signal.readings - OPEN, 1.0)

@@ -19,6 +19,7 @@ SIGNAL = record(
     "gap",  # rows since then
     "usual_gap",
     "lost",  # rows lost in holes since then
+    "trial",  # readings left in which to see whether it was shifted in a hole
     "low",  # the range of real readings, which moves with each jump
     "high",
     "changes",  # that were not zero, up to a memory's worth

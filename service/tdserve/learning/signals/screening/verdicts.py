@@ -189,7 +189,7 @@ def _open(signal: Record, x: float, step: Record) -> None:
 def _cross_hole(signal: Record, x: float, step: Record) -> None:
     if signal.low <= x <= signal.high and not habits.is_meter(signal):
         step.drift, step.surprise, signal.pace = 0.0, x - signal.level, 0.0
-        step.span, step.lost = signal.gap + signal.lost, signal.lost
+        step.span, step.lost, signal.trial = signal.gap + signal.lost, signal.lost, habits.TRIAL
     else:
         step.oldest = math.inf if habits.is_meter(signal) else min(habits.worth_of_past(signal), LONGEST_BRIDGE)
         habits.move_range(signal, x)
