@@ -10,6 +10,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+Server.may_fork = True
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +26,7 @@ def postgres():
     """One PostgreSQL server. A test takes its own `new_database()`, and starts the server again if it stops it."""
     if PG_CTL is None:
         pytest.skip("PostgreSQL is not installed")
-    with Postgres() as running:
+    with Postgres(fsync="off") as running:  # which only a power cut would show
         yield running
 
 

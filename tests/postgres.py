@@ -17,7 +17,8 @@ PG_CTL = shutil.which("pg_ctl") or max(glob.glob("/usr/lib/postgresql/*/bin/pg_c
 class Postgres:
     """A server on a free loopback port, with its data in a temporary folder. It can be stopped and started again."""
 
-    def __init__(self):
+    def __init__(self, **settings):
+        self._settings = settings
         self.port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="tdserve-postgres-"))
         self._pid_file = self._folder / "data" / "postmaster.pid"
@@ -28,6 +29,7 @@ class Postgres:
 
     def start(self):
         options = f"-c listen_addresses=127.0.0.1 -c port={self.port} -c unix_socket_directories=''"
+        options += "".join(f" -c {name}={value}" for name, value in self._settings.items())
         self._run("pg_ctl", "start", "--log=server.log", f"--options={options}")
         return self
 

@@ -57,6 +57,7 @@ def test_both_simulators_feed_the_server_which_keeps_its_store_in_the_volume(tmp
         return {session["name"]: session["steps"] for session in server.http.get("/v1/sessions").json()["sessions"]}
 
     server.command, server.env = launch("server")
+    server.may_fork = False
     with server, running(*launch("chain")) as chain, running(*launch("star")) as star:
         deadline = time.monotonic() + 60
         while min(steps().get(name, 0) for name in ["chain", "star"]) < 500:
