@@ -84,11 +84,14 @@ class Directory:
         """A file has a summary only of each checkpoint, so a session's own is the later."""
         if not self.store.shared:
             session = self[name]
-            if not session.is_busy:
+            if session.is_busy:
+                stored = await session.once_loaded()
+            else:
                 with suppress(TdserveError):  # one that cannot be loaded must not hide the others
                     await session.describe(insist=False)
-            if known := session.last_known:
-                return to_description(name, known[0], brief, known[1])
+                stored = session.stored
+            if stored:
+                return to_description(name, stored.summary, brief, stored.steps)
         return to_description(name, in_store, brief)
 
     async def _prune(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tdserve.sessions.node import Node
 from tdserve.sessions.stored import Stored
 from tdserve.store.database import StoreError
-from tdserve.store.tables import Lease, StaleError, Summary
+from tdserve.store.tables import Lease, StaleError
 from tdserve_client.errors import NotFound, TdserveError, Unavailable
 
 T = TypeVar("T")
@@ -28,17 +28,24 @@ class Holder:
         """It is in `held` while its session is in memory."""
         self.name = name
         self.stored: Stored | None = None
-        self._dropped: tuple[Summary, int] | None = None
         self.id: int | None = None  # of the stored session that last had this name
         self.watchers: set[Callable[[], None]] = set()  # called when it is deleted
         self._node, self._store, self.limits, self._held = node, node.store, node.limits, held
         self.is_busy = False  # whether something has the turn
         self._waiting: list[asyncio.Future[None]] = []  # for it, in order. An asyncio.Lock costs short messages more
+        self._onlookers: list[asyncio.Future[Stored | None]] = []  # who wait for it to be loaded, and for no turn
 
-    @property
-    def last_known(self) -> tuple[Summary, int] | None:
-        """A recent summary and the steps that are stored, even while a dropped copy is being loaded again."""
-        return (self.stored.summary, self.stored.steps) if self.stored else self._dropped
+    async def once_loaded(self) -> Stored | None:
+        """Of a busy session: the copy in memory as soon as there is one, or None if this turn ends without."""
+        if self.stored:
+            return self.stored
+        self._onlookers.append(asyncio.get_running_loop().create_future())
+        return await self._onlookers[-1]
+
+    def _tell_onlookers(self) -> None:
+        while self._onlookers:
+            if not (onlooker := self._onlookers.pop()).cancelled():
+                onlooker.set_result(self.stored)
 
     async def recheck(self) -> None:
         """Let go of a session that another node has taken or deleted, without taking it back."""
@@ -70,6 +77,8 @@ class Holder:
         finally:
             if self.stored:
                 self.limits.settle(self.name, self.stored.model.nbytes)
+            if self._onlookers:
+                self._tell_onlookers()
             self._pass_turn()
         raise Unavailable("unavailable", "another node keeps taking this session; send the request again")
 
@@ -112,12 +121,13 @@ class Holder:
     def _keep(self, stored: Stored) -> Stored:
         self._identify(stored.lease)
         self.stored, self._held[self.name] = stored, self
+        self._tell_onlookers()
         return stored
 
     def drop(self) -> None:
         """Let go of the copy in memory. A file's sessions keep their share of memory, since they will be back."""
-        if self._store.durable and self.stored:
-            self._dropped, self.stored = (self.stored.summary, self.stored.steps), None
+        if self._store.durable:
+            self.stored = None
             self._held.pop(self.name, None)
         if self._store.shared:
             self.limits.settle(self.name, 0)
@@ -126,7 +136,7 @@ class Holder:
         """Note which stored session has this name now. If that is another than before, the old one has ended."""
         stored_id = lease.id if lease else None
         if self.id not in (None, stored_id):
-            self.stored = self._dropped = None
+            self.stored = None
             self._held.pop(self.name, None)
             self.limits.settle(self.name, 0)
             for watcher in list(self.watchers):
