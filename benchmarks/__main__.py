@@ -7,7 +7,7 @@ import sys
 
 from benchmarks import peers
 
-USUAL = ("service", "kernels", "predictions", "sparse", "scale")
+USUAL = ("service", "kernels", "predictions", "signals", "sparse", "scale")
 
 parts = sys.argv[1:] or USUAL
 if unknown := set(parts) - {*USUAL, "wide"}:

@@ -65,7 +65,7 @@ def test_batches_that_are_written_while_they_are_learned_count_only_once_committ
             steps = session.stored.steps
             for batch in group:
                 with pytest.raises(InvalidInput) if batch is bad else nullcontext():
-                    await session.stored.learn(batch, "one", [], False)
+                    await session.stored.learn(batch, "one", [], False, 0)
             assert (await reloaded()).steps == steps
             await session.stored.commit(lambda: None)
             assert records.checkpoint(await reloaded()) == records.checkpoint(session.stored.model)

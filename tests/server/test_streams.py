@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tdserve import Learner
-from tests.server.common import PLAIN, STEP, WAYS, Session, assert_close, assert_refused, teach, walk
+from tests.server.common import PLAIN, STEP, TRACED, WAYS, Session, assert_close, assert_refused, teach, walk
 
 
 def numbered(seq, stream="s", **changes):
@@ -102,3 +102,22 @@ def test_three_streams_interleaved_into_lstd_give_the_weights_of_one_after_anoth
     mixed_up.learn([transition for *_, transition in order])
     assert_close(apart.get("state")["theta"], in_turn.state()["theta"])
     assert not np.allclose(mixed_up.get("state")["theta"], in_turn.state()["theta"], atol=1e-3)
+
+
+@pytest.mark.parametrize("field", ["phi", "observe"])
+def test_streams_that_take_turns_on_one_socket_are_learned_in_the_order_sent(on_sqlite, field):
+    session, learner, random = Session(on_sqlite, **TRACED), Learner(**TRACED), np.random.default_rng(0)
+    messages, expected, counts = [], [], {"a": 0, "b": 0}
+    for step in walk(random, 100):
+        stream = str(random.choice(["a", "b"]))
+        if field == "observe":
+            row, _ = step.pop("phi"), step.pop("phi_next")
+            expected.append(learner.observe(row, **step, stream=stream).value)
+            step["observe"] = row
+        else:
+            expected.append(learner.learn(**step, stream=stream).value)
+        is_numbered = random.random() < 0.8
+        messages.append(step | {"stream": stream} | ({"seq": counts[stream]} if is_numbered else {}))
+        counts[stream] += is_numbered
+    assert_close([reply["value"] for reply in session.send(messages, "socket json")], expected)
+    assert_close(session.get("state"), learner.state())

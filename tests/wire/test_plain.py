@@ -68,7 +68,7 @@ def test_decimals_close_to_halfway_between_two_floats():
     ],
 )
 def test_what_is_no_json_number_is_never_read_as_one(text):
-    assert plain.lesson([f'{{"observe": [{text}], "reward": 1}}'.encode()], False, InputSpec(1, 0.9)) is None
+    assert plain.lessons([f'{{"observe": [{text}], "reward": 1}}'.encode()], False, InputSpec(1, 0.9)) is None
 
 
 @pytest.mark.parametrize("text", ["1e999", "1e-400", "1" * 19, "0." + "1" * 30, "1e" + "9" * 30])
@@ -111,13 +111,18 @@ def test_plain_messages_and_nearly_plain_ones(binary, observed):
     for seq in range(1500):
         bodies = [message(chance, binary, observed, seq + n) for n in range(1 + seq % 3)]
         lone = len(bodies) == 1 and seq % 2
-        lesson = plain.lone_lesson(bodies[0], binary, SPEC) if lone else plain.lesson(bodies, binary, SPEC)
-        if lesson is None:
+        if lone and seq % 4 == 1 and not binary:
+            bodies[0] += b" " * 2000  # long JSON is read in another way
+        lessons = [plain.lone_lesson(bodies[0], binary, SPEC)] if lone else plain.lessons(bodies, binary, SPEC)
+        if lessons in (None, [None]):
             continue
         read += 1
         general = [forms.alone(forms.opened(decoding.decode(2**20, body, binary), binary), SPEC) for body in bodies]
-        assert all(isinstance(one, Lesson) and one.stream == lesson.stream for one in general)
-        assert [one.seq for one in general] == [lesson.seq + n for n in range(lesson.messages)]
-        for found, *expected in zip(contents(lesson), *map(contents, general), strict=True):
-            np.testing.assert_array_equal(found, np.hstack(expected))
+        for lesson in lessons:
+            own, general = general[: lesson.messages], general[lesson.messages :]
+            assert all(isinstance(one, Lesson) and one.stream == lesson.stream for one in own)
+            assert [one.seq for one in own] == [lesson.seq + n for n in range(lesson.messages)]
+            for found, *expected in zip(contents(lesson), *map(contents, own), strict=True):
+                np.testing.assert_array_equal(found, np.hstack(expected))
+        assert not general
     assert 600 < read < 1400

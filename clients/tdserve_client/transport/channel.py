@@ -16,7 +16,7 @@ from tdserve_client.transport.links import Link, SessionDeleted
 from tdserve_client.transport.retry import Outage, Retry
 
 WINDOW_MESSAGES = 512  # the server recognises a resend of its last 1,024
-WINDOW_BYTES = 8 * 2**20
+WINDOW_BYTES = 16 * 2**20
 UNKNOWN_SEQ = 2**52  # no stream gets this far, so the server refuses it and says which it expects
 
 Fields = dict[str, Any]

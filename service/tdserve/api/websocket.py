@@ -17,7 +17,9 @@ from tdserve.sessions.budget import SMALL, Budget, Claim, Stage
 
 HANDSHAKE = "tdserve.handshake"  # the ASGI extension under which a handler finds its Handshake
 OWN_BYTES = 2**16  # of unanswered messages that a socket may hold without a claim on the budget
-READ_AHEAD = 2**22  # what it claims, if memory is plentiful, once its peer sends faster, for larger commit groups
+# What it claims, if memory is plentiful, once its peer sends faster, for larger commit groups. The second is for long
+# messages, and holds two groups, so that one is read while the other is learned.
+READ_AHEAD, LONG_READ_AHEAD = 2**22, 2**24
 WAITING_MESSAGES = 1024  # at which reading stops, however short they are
 PROMPT_SECONDS = 150e-6  # a peer is prompt if its last message came within this long of the reply before
 # Polling that loses the core for so long rests for so many times as long: a sleeper would have been woken first.
@@ -135,9 +137,9 @@ class FrameSocket(asyncio.BufferedProtocol):
         if reader.ping is not None:
             self._write(frames.frames(frames.PONG, [reader.ping]))
             reader.ping = None
-        if self._held >= self._room and self._claim is None:
+        if self._held >= self._room and not self._claim_is_ending:
             self._read_ahead()
-        elif self._room > READ_AHEAD and len(self.messages) > known and reader.can_shrink:
+        elif self._room > READ_AHEAD and self._claim_is_ending and len(self.messages) > known and reader.can_shrink:
             reader.shrink()  # or its buffer would hold the message a second time while that is learned
         if self.messages:
             self._is_prompt = time.perf_counter() < self._idle_since + PROMPT_SECONDS
@@ -241,8 +243,11 @@ class FrameSocket(asyncio.BufferedProtocol):
                 return
 
     def _read_ahead(self) -> None:
-        if self._budget.used + READ_AHEAD <= self._budget.total // 4 and not self._budget.waiting:
-            self._claim, self._room = self._budget.hold(Stage.MESSAGE, self._session, READ_AHEAD), READ_AHEAD
+        budget, room = self._budget, LONG_READ_AHEAD if self._claim else READ_AHEAD
+        if room > self._room and budget.used + room <= budget.total // 4 and not budget.waiting:
+            if self._claim:
+                self._claim.release()
+            self._claim, self._room = budget.hold(Stage.MESSAGE, self._session, room), room
 
     def _make_room(self) -> None:
         """Refuse the message that is under way if it is too large, or else claim all that it needs."""

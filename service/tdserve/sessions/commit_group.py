@@ -14,7 +14,7 @@ from tdserve_client.errors import Conflict, TdserveError
 from tdserve_client.results import Reply
 
 # Short messages can make large batches and large replies. Past either of these, the rest wait for the next group.
-GROUP_BYTES = 2**23  # of batches and of the values asked for with them
+GROUP_BYTES = 2**24  # of batches and of the values asked for with them
 GROUP_PREDICTIONS = 2**16  # messages times predictions
 
 
@@ -22,7 +22,7 @@ class CommitGroup:
     def __init__(self, name: str, stored: Stored, limits: Limits) -> None:
         self._name, self._stored, self._limits = name, stored, limits
         self._model, self._spec = stored.model, stored.model.settings.spec
-        self._bytes, self._resumed = 0, time.perf_counter()
+        self._bytes, self._message_bytes, self._resumed = 0, 0, time.perf_counter()
         self.answers: list[Answer] = []
 
     async def run(self, bodies: Sequence[Body], decode: Decoder) -> None:
@@ -30,6 +30,7 @@ class CommitGroup:
         if self._spec.predictions:
             bodies = bodies[: GROUP_PREDICTIONS // self._spec.predictions or 1]
         first = len(self.answers)
+        self._message_bytes = self._message_bytes or len(bodies) * len(bodies[0][0])  # a guess is enough
         for message in decode(bodies, self._spec):
             if self._bytes > GROUP_BYTES:
                 return
@@ -65,7 +66,7 @@ class CommitGroup:
         if growth := model.growth(batch, stream, len(digests)):
             self._limits.claim(self._name, model.nbytes + growth)
         steps, size, each = model.steps, batch.nbytes, lesson.each or lesson.messages > 1
-        learned = await self._stored.learn(batch, stream, digests, each)
+        learned = await self._stored.learn(batch, stream, digests, each, self._message_bytes)
         self.answers += messages.replies(model, lesson, learned, steps)
         self._bytes += size + learned.predictions.nbytes
 

@@ -78,12 +78,13 @@ class Stored:
     def has_journal(self) -> bool:
         return self._journal_bytes > 0
 
-    async def learn(self, batch: Batch, stream: str, digests: list[int], each: bool) -> Learned:
-        """What is learned is stored only by `commit`."""
+    async def learn(self, batch: Batch, stream: str, digests: list[int], each: bool, group_bytes: int) -> Learned:
+        """What is learned is stored only by `commit`, together with messages of about `group_bytes` in all."""
         size, pace, learn = batch.nbytes, self.learning, self.model.learn
         one = records.LearnedBatch(stream, digests, batch)
         if (
             AHEAD_BYTES <= size <= self._state_bytes // 2
+            and group_bytes <= self._state_bytes
             and self._store.durable
             and self._ahead == len(self._uncommitted)
         ):

@@ -32,8 +32,8 @@ def _in_pieces(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iter
     for start in range(0, len(bodies), most):
         piece = slice(start, start + most)
         may_be_plain = longest < LONG_PLAIN and len(set(binaries[piece])) == 1
-        lesson = plain.lesson(texts[piece], binaries[start], spec) if may_be_plain else None
-        yield from (lesson,) if lesson else _in_any_form(max_values, bodies[piece], spec)
+        lessons = plain.lessons(texts[piece], binaries[start], spec) if may_be_plain else None
+        yield from lessons or _in_any_form(max_values, bodies[piece], spec)
 
 
 def _in_any_form(max_values: int, bodies: Sequence[Body], spec: InputSpec) -> Iterator[Decoded]:

@@ -7,6 +7,7 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Annotated, Any
 
 import msgspec
@@ -43,7 +44,7 @@ _ROW_TYPES = {
 
 
 def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
-    """As `lesson`, in half the time, for a sender that waits for each reply."""
+    """As `lessons`, in half the time, for a sender that waits for each reply."""
     if spec.signals or type(spec.gamma) is tuple:
         return None
     observed = b"observe" in body[:_HEAD]
@@ -57,7 +58,7 @@ def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
         elif taken := decimals.take_rows((body,), spec.width):
             fields, row, following = astuple(decode(taken[0][0])), taken[1][0], taken[2][0]
             if fields[0] != _FIRST or not (observed or fields[-1] == _SECOND):
-                return lesson((body,), binary, spec)
+                return (lessons((body,), binary, spec) or [None])[0]
         else:
             return None
     except (msgspec.DecodeError, ValueError, struct.error):
@@ -70,8 +71,8 @@ def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
     return Lesson(batch, stream) if seq == _UNNUMBERED else Lesson(batch, stream, 1, seq, [xxh3_64_intdigest(body)])
 
 
-def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | None:
-    """None unless all are plain, of one kind and of one stream, and either unnumbered or numbered in order."""
+def lessons(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> list[Lesson] | None:
+    """One for each run that is of one stream, and unnumbered or numbered in order. None unless all are plain alike."""
     count, observed, texts = len(bodies), b"observe" in bodies[0][:_HEAD], bodies
     if spec.signals or type(spec.gamma) is tuple:
         return None
@@ -86,10 +87,6 @@ def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | N
         )
     except (msgspec.DecodeError, UnicodeError):
         return None
-    seq = seqs[0]
-    in_order = seqs.count(seq) == count if seq == _UNNUMBERED else seqs == tuple(range(seq, seq + count))
-    if not in_order or streams.count(streams[0]) < count:
-        return None
     if binary:
         phi, phi_next = _raw(rows, spec), NO_ROWS if observed else _raw(following[0], spec, terminated)
     elif observed or rows[0] == _FIRST:
@@ -101,9 +98,23 @@ def lesson(bodies: Sequence[bytes], binary: bool, spec: InputSpec) -> Lesson | N
         return None
     packed = struct.pack(f"{len(OUTCOME_FIELDS) * count}d", *reward, *rho, *gamma, *terminated, *truncated)
     batch = Batch(phi, phi_next, np.ndarray((count, len(OUTCOME_FIELDS)), buffer=packed, order="F"), observed=observed)
-    if seq == _UNNUMBERED:
-        return Lesson(batch, streams[0], count)
-    return Lesson(batch, streams[0], count, seq, list(map(xxh3_64_intdigest, bodies)))
+    runs = []
+    for start, stop in pairwise(_cuts(streams, seqs)):
+        part, seq = batch.part(start, stop, spec.width), None if seqs[start] == _UNNUMBERED else seqs[start]
+        if part is not batch:  # whoever keeps a part must not keep the whole
+            part.borrowed, part.outcomes = True, part.outcomes.copy()
+        digests = [] if seq is None else list(map(xxh3_64_intdigest, bodies[start:stop]))
+        runs.append(Lesson(part, streams[start], stop - start, seq, digests))
+    return runs
+
+
+def _cuts(streams: tuple[str, ...], seqs: tuple[int, ...]) -> list[int]:
+    count, seq = len(seqs), seqs[0]
+    in_order = seqs.count(seq) == count if seq == _UNNUMBERED else seqs == tuple(range(seq, seq + count))
+    if in_order and streams.count(streams[0]) == count:
+        return [0, count]
+    following = [seq if seq == _UNNUMBERED else seq + 1 for seq in seqs]
+    return [0, *(n for n in range(1, count) if streams[n] != streams[n - 1] or seqs[n] != following[n - 1]), count]
 
 
 @lru_cache(maxsize=256)

@@ -128,7 +128,7 @@ class ValueModel(Model[ValueSettings]):
         if is_blank:
             predictions[-1, VALUE::2] = 0.0
         elif wanted:
-            predictions[-1, VALUE::2] = self._values(last, 1, fresh=False)
+            predictions[-1, VALUE::2] = self.served_values(last)
         if is_blank or (count > begins and batch.outcomes.item(-1, TERMINATED) + batch.outcomes.item(-1, TRUNCATED)):
             observations.forget(stream)
         else:
@@ -188,6 +188,10 @@ class ValueModel(Model[ValueSettings]):
                 raise diverged() from None
             self._solutions[group] = self.steps, solution
         return solution
+
+    def served_values(self, row: Rows) -> Floats:
+        """Of one row of features, by the weights that replies use."""
+        return self._values(row, 1, fresh=False)
 
     def _values(self, rows: Rows, count: int, fresh: bool) -> Floats:
         """Of rows of features: rows x predictions."""
