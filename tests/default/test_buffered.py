@@ -38,6 +38,14 @@ def test_steady_problems_are_learned_as_well_as_by_lstd(make):
     assert run.changes() == []
 
 
+def test_a_long_noiseless_loop_becomes_exact():
+    rows, values = sparse.eye_array(2000, format="csr")[np.arange(1501) % 300], np.sin(np.arange(1501) % 300)
+    learner = Learner(features=2000, gamma=0.99)
+    learner.learn_many(rows[:-1], values[:-1] - 0.99 * values[1:] + (np.arange(1500) % 300 == 0), rows[1:])
+    values += 0.99 ** (-np.arange(1501) % 300) / (1 - 0.99**300)
+    assert learner.predict(rows) == pytest.approx(values, abs=1e-4)
+
+
 def test_bairds_star_is_solved():
     random, features = np.random.default_rng(0), np.column_stack([np.diag([2.0] * 6 + [1]), [1] * 6 + [2]])
     path, theta0 = random.integers(7, size=1001), np.array([1.0] * 6 + [10, 1])

@@ -14,9 +14,10 @@ from tdserve.learning.default.buffered.work import Work
 from tdserve.learning.kernels.jit import LANES, Floats
 
 # Each lane's ridge, in rows' worth of data, and its trace decay. The first is about what `lstd` gives, and the second
-# is for data without noise. One more lane is the best of these again, on the recent rows.
+# is for data without noise, where any trace is exact and a long one takes far fewer iterations. One more lane is the
+# best of these again, on the recent rows.
 RIDGES = np.array([0.003, 1e-6, 0.03, 0.3, 5, 0.1, 1])
-TRACES = np.array([0, 0, 0.5, 0.5, 0.5, 0.9, 0.9])
+TRACES = np.array([0, 0.9, 0.5, 0.5, 0.5, 0.9, 0.9])
 PLAIN, RECENT = 0, LANES - 1
 LIGHT = 2  # how many lanes have next to no ridge
 DIAGONAL = 0.3  # about the size of A against X^T X, over the usual discounts and traces
