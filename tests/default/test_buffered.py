@@ -46,6 +46,19 @@ def test_a_long_noiseless_loop_becomes_exact():
     assert learner.predict(rows) == pytest.approx(values, abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_an_early_blow_up_is_not_held_against_a_lane_for_good(seed):
+    """The walk is slow, so the first solves know some bumps only by their far tails."""
+    random = np.random.default_rng(seed)
+    place = np.cumsum(random.choice([-1, 1, 2], 3001)) % 200 / 200
+    rows = np.exp(-((20 * ((place[:, None] - np.arange(20) / 20 + 0.5) % 1 - 0.5)) ** 2) / 2)
+    rewards = random.normal(size=3000) + np.sin(2 * np.pi * place[:-1])
+    learner = Learner(features=20, gamma=0.99, algorithm="buffered-lstd")
+    learner.learn_many(rows[:-1], rewards, rows[1:])
+    values = rows @ np.linalg.solve(rows[:-1].T @ (rows[:-1] - 0.99 * rows[1:]), rewards @ rows[:-1])
+    assert np.sqrt(np.mean((learner.predict(rows) - values) ** 2)) < 0.03 * values.std()
+
+
 def test_bairds_star_is_solved():
     random, features = np.random.default_rng(0), np.column_stack([np.diag([2.0] * 6 + [1]), [1] * 6 + [2]])
     path, theta0 = random.integers(7, size=1001), np.array([1.0] * 6 + [10, 1])

@@ -16,6 +16,7 @@ FADING = 1 / 3  # of a buffer's worth, lost at each: later buffers start from a 
 # The older rows' weight in all, against the recent ones', so that states not seen since keep a value. After an alarm
 # they have none: the values that they keep would hold back all the others.
 OLD_SHARE = 0.03
+AMPLE = 0.1  # the share of the rows that must be new to overrule earlier evidence: a few may be a lull
 ON_POLICY = 0.9  # of the reach of traces
 LEAST_SHARE = 1e-3  # of the lanes against the base, which is then worth a thousand buffers
 
@@ -25,7 +26,8 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     matrix = yield from refit.matrix(kept)
     x, base = yield from _in_columns(matrix, kept)
     fresh = yield from judge.weigh(matrix, x, base, matrix.rewards(kept.reward), marks[SOLVED])
-    kept.evidence[:] = judge.pooled(kept.evidence, fresh)
+    is_ample = refit.rows - marks[SOLVED] >= AMPLE * matrix.count
+    kept.evidence[:] = judge.pooled(kept.evidence, fresh, is_ample=is_ample)
     by_rows = matrix.count / (matrix.count + marks[BEHIND])
     has_old_rows = marks[SINCE] > marks[FIRST] + FEWEST_DROPPED
     mix = judge.blend(kept.evidence, by_rows * kept.expected, with_recent=has_old_rows, with_base=marks[BEHIND] > 0)

@@ -81,7 +81,11 @@ def blown_up(evidence: Floats) -> NDArray[np.bool_]:
     return np.asarray(totals[TD_ERRORS] > BLOWN_UP * totals[BASE_TD_ERRORS] + 1e-6 * evidence[MOVES].diagonal())
 
 
-def pooled(earlier: Floats, evidence: Floats) -> Floats:
+def pooled(earlier: Floats, evidence: Floats, *, is_ample: bool) -> Floats:
+    """Against ample new evidence, no lane's earlier errors outweigh its new ones. An early blow-up would, for ever."""
+    old, new = earlier[TOTALS, RETURN_ERRORS], evidence[TOTALS, RETURN_ERRORS]
+    if is_ample and (is_stale := KEEP * old > new).any():
+        earlier = earlier * (new[is_stale] / old[is_stale]).min() / KEEP
     both = KEEP * earlier + evidence
     size = max(abs(both[NOISE]).max(), abs(earlier[NOISE]).max(), 1e-300)
     noise = KEEP**2 * _noise(earlier / size) + _noise(evidence / size)
