@@ -156,6 +156,8 @@ def test_a_row_too_large_for_the_buffer_is_refused_and_nothing_is_lost():
         ("entries", 0, 2000),
         ("entries", 0, -1),
         ("entries", 1, 0x7FC00000),  # NaN
+        ("outcomes", (3, buffer.RATIO), -1),
+        ("outcomes", (3, buffer.DISCOUNT), 1e9),
         ("seen", slice(None), 255),
         ("lane_features", 0, 2000),
         ("marks", (0, -1), 10**6),

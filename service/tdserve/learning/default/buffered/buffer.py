@@ -28,7 +28,7 @@ from tdserve.learning.kernels.jit import (
 from tdserve.learning.kernels.outcomes import BATCH, discount, ends_episode
 from tdserve.learning.kernels.rows import row_dot
 from tdserve.learning.model.arrays import ArraySpec, State
-from tdserve_client.batch import RHO, TERMINATED, Batch, Rows
+from tdserve_client.batch import LARGEST, RHO, TERMINATED, Batch, Rows
 
 Counts = NDArray[np.int64]
 
@@ -112,6 +112,9 @@ class Buffer:
             raise ValueError("the buffer's counts are out of range")
         if not all(0 <= carry.scalars[LAST_ROW] <= 2**52 for carry in carries):
             raise ValueError("a stream's last row is out of range")
+        outcomes = state["outcomes"][: counts[ROWS]]
+        if not ((outcomes >= 0) & (outcomes <= [LARGEST, 1])).all():
+            raise ValueError("a ratio or a discount in the buffer is out of range")
         starts, sizes, exponents, _ = state["rows"][: counts[ROWS]].T.astype(np.int64)
         ends = np.cumsum(np.where(sizes == k, k, 2 * sizes))
         if (sizes < 0).any() or not np.array_equal(np.r_[starts, counts[ENTRIES]], np.r_[0, ends]):
