@@ -72,3 +72,24 @@ def test_batches_that_are_written_while_they_are_learned_count_only_once_committ
         await directory.store.close()
 
     asyncio.run(run())
+
+
+def test_a_listing_shows_the_journals_steps_of_a_session_that_is_being_loaded(tmp_path):
+    settings = kinds.resolve(SETTINGS)
+
+    async def run():
+        store = open_store(str(tmp_path / "tdserve.db"), False)
+        session = Directory(store, Limits(2**30))["name"]
+        await session.create(Call(lambda: True), settings)
+        batch = inputs.transition(settings.spec, np.ones(300), 1.0, np.ones(300))
+        await session.stored.learn(batch, "one", [], False, 0)
+        await session.stored.commit(lambda: None)
+        restarted = Directory(store, Limits(2**30))
+        loading = asyncio.create_task(restarted["name"].check_exists())
+        await asyncio.sleep(0)
+        assert restarted["name"].is_busy and not restarted["name"].stored
+        assert (await restarted.page("", 10, False))["sessions"][0]["steps"] == 1
+        await loading
+        await store.close()
+
+    asyncio.run(run())
