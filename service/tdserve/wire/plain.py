@@ -58,7 +58,7 @@ def lone_lesson(body: bytes, binary: bool, spec: InputSpec) -> Lesson | None:
         elif taken := decimals.take_rows((body,), spec.width):
             fields, row, following = astuple(decode(taken[0][0])), taken[1][0], taken[2][0]
             if fields[0] != _FIRST or not (observed or fields[-1] == _SECOND):
-                return (lessons((body,), binary, spec) or [None])[0]
+                return found[0] if (found := lessons((body,), binary, spec)) else None
         else:
             return None
     except (msgspec.DecodeError, ValueError, struct.error):
