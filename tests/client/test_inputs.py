@@ -53,6 +53,13 @@ BAD_ROWS = [
     ([1, "0", 2], "wrong_type"),
     ("102", "wrong_type"),
     (np.array([1, 0, 2j]), "wrong_type"),
+    (list(np.array([1, 0, 2j])), "wrong_type"),
+    ((1.0, 0, np.complex64(2j)), "wrong_type"),
+    ({"speed": 1, "door": 0, "load": np.complex128(2j)}, "wrong_type"),
+    ({"indices": [2], "values": [np.complex128(2j)]}, "wrong_type"),
+    (sparse.csr_array(np.array([[1, 0, 2j]])), "wrong_type"),
+    ([1, 0, np.timedelta64(2, "ns")], "wrong_type"),
+    ([np.str_("1"), 0, 2], "wrong_type"),
     ({"indices": [True, False, True]}, "wrong_type"),
     ({"indices": np.array([True, False, True])}, "wrong_type"),
     ({"indices": np.ma.masked_values([0, 2], 2)}, "bad_index"),
@@ -281,3 +288,13 @@ def test_raw_rows_of_any_length_need_their_count():
 def test_a_dicts_keys_name_the_features(client, name):
     given = SETTINGS | {"features": dict.fromkeys(NAMES).keys()}
     assert client.session(name, **given).config == Learner(**given).config
+
+
+@pytest.mark.parametrize(
+    "several",
+    [{"reward": [1, 2]}, {"phi": np.ones((2, 3))}, {"phi": {"speed": [1, 2]}}],
+    ids=["reward", "table", "names"],
+)
+def test_several_rows_in_a_call_for_one_are_pointed_to_the_call_for_many(several):
+    with pytest.raises(InvalidInput, match="learn_many"):
+        Learner(**SETTINGS).learn(**STEP | several)

@@ -3,7 +3,7 @@
 pandas and SciPy are recognised by their attributes, and never imported.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -21,6 +21,9 @@ NUMBER_TYPES = frozenset({float, int, np.float64, np.float32, np.int64, np.int32
 SCALAR_TYPES = NUMBER_TYPES | {bool, np.bool_}
 RAW_TYPES = {"float64": "<f8", "float32": "<f4", "int32": "<i4", "int64": "<i8", "uint8": "u1"}
 _BARE_TYPES = {"terminated": "uint8", "truncated": "uint8", "indices": "int32", "indptr": "int32"}  # else float64
+# These have a __float__, so `struct` would pack them, dropping an imaginary part or a unit.
+_NOT_REAL = frozenset({np.complex64, np.complex128, np.clongdouble, np.datetime64, np.timedelta64, np.str_, np.bytes_})
+WHERE_SEVERAL_GO = "'columns', or to Python's learn_many and observe_many"
 _DEEPEST = 16
 _FREE_VALUES = 2**22  # what any input may be filled out to: 32 MiB
 
@@ -42,7 +45,9 @@ def vector(value: Any, field: str, gaps: bool = False) -> Array:
     array = numbers(value, field, gaps)
     if array.size not in (0, max(array.shape, default=1)):
         shape = " x ".join(map(str, array.shape))
-        detail = f"{field} is a {shape} table; it must be one list of numbers, and several rows go in 'columns'"
+        detail = (
+            f"{field} is a {shape} table; it must be one list of numbers, and several rows go in {WHERE_SEVERAL_GO}"
+        )
         raise InvalidInput("wrong_shape", detail, field)
     return array.reshape(-1)
 
@@ -67,6 +72,16 @@ def is_scalar(value: Any) -> bool:
     if type(value) in SCALAR_TYPES or value is None or isinstance(value, str):
         return True
     return not (hasattr(value, "__len__") or isinstance(value, Struct)) or getattr(value, "ndim", None) == 0
+
+
+def can_pack(items: Sequence[Any]) -> bool:
+    """Whether `struct` will either pack these as the real numbers that they are, or refuse them."""
+    try:  # a sum vouches for Python's own numbers in a quarter of the time that a look at each type takes
+        if items and type(items[0]) in (float, int) and type(sum(items, 0.0)) is float:
+            return True
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return _NOT_REAL.isdisjoint(map(type, items))
 
 
 def require_room(needed: int, given: int, field: str) -> None:

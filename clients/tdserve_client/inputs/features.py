@@ -13,8 +13,10 @@ from tdserve_client.inputs import named, sparse
 from tdserve_client.inputs.arrays import (
     FLOAT64,
     INT32,
+    WHERE_SEVERAL_GO,
     Array,
     as_mapping,
+    can_pack,
     is_raw,
     is_scalar,
     left_out,
@@ -38,7 +40,7 @@ def row(value: Any, spec: InputSpec, field: str) -> Rows:
                 return _new(Rows, (value, NO_INDICES, NO_INDICES))
             if value.dtype.kind in "biuf":
                 return _new(Rows, (value.astype(FLOAT64), NO_INDICES, NO_INDICES))
-    elif kind is list or kind is tuple or kind is int or kind is float:
+    elif ((kind is list or kind is tuple) and can_pack(value)) or kind is int or kind is float:
         try:
             values = spec.pack_row(*value) if kind is list or kind is tuple else spec.pack_row(value)
             return _new(Rows, (np.frombuffer(values), NO_INDICES, NO_INDICES))
@@ -57,7 +59,7 @@ def row(value: Any, spec: InputSpec, field: str) -> Rows:
         flat = _flattened(value, field) if spec.has_encoder else vector(value, field, spec.signals)
         return _dense(flat[None], spec, field, "")
     if found.length(spec.width) != 1:
-        raise InvalidInput("wrong_shape", f"{field} must be one row; several go in 'columns'", field)
+        raise InvalidInput("wrong_shape", f"{field} must be one row; several go in {WHERE_SEVERAL_GO}", field)
     return found
 
 
@@ -67,7 +69,7 @@ def packed(value: Any, spec: InputSpec, field: str) -> bytes | tuple[bytes, byte
     if kind is np.ndarray:
         if value.dtype is FLOAT64 and value.shape == (spec.width,):
             return value.tobytes()  # type: ignore[no-any-return]
-    elif kind is list or kind is tuple:
+    elif (kind is list or kind is tuple) and can_pack(value):
         try:
             return spec.pack_row(*value)
         except (struct.error, OverflowError):

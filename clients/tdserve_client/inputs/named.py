@@ -10,13 +10,14 @@ import numpy as np
 
 from tdserve_client.batch import InputSpec, Rows
 from tdserve_client.errors import InvalidInput
-from tdserve_client.inputs.arrays import SCALAR_TYPES, Array, is_raw, is_scalar, numbers, require_room, vector
+from tdserve_client.inputs.arrays import SCALAR_TYPES, Array, can_pack, is_raw, is_scalar, numbers, require_room, vector
 
 
 def packed(row: dict[Any, Any], spec: InputSpec) -> bytes | None:
     """The values of a row that has a plain number under every name; else None."""
     try:
-        return spec.pack_row(*map(row.__getitem__, spec.positions)) if len(row) == spec.width else None
+        values = list(map(row.__getitem__, spec.positions)) if len(row) == spec.width else None
+        return spec.pack_row(*values) if values and can_pack(values) else None
     except (KeyError, struct.error, OverflowError):
         return None
 

@@ -11,6 +11,7 @@ from tdserve_client.errors import InvalidInput
 from tdserve_client.inputs.arrays import (
     NUMBER_TYPES,
     SCALAR_TYPES,
+    WHERE_SEVERAL_GO,
     Array,
     is_raw,
     left_out,
@@ -56,7 +57,7 @@ def of_one(
             continue
         values = vector(_or_default(given, place, spec, observed), field, observed)
         if len(values) != 1 and not (place <= GAMMA and len(values) == spec.predictions):
-            wanted = "a transition takes one, and several go in 'columns'"
+            wanted = f"a transition takes one, and several go in {WHERE_SEVERAL_GO}"
             if spec.predictions and place <= GAMMA:
                 wanted = f"it takes one, or one for each of the {spec.predictions} predictions"
             raise InvalidInput("wrong_length", f"{field} has {len(values)} values; {wanted}", field)

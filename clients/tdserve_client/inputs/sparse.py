@@ -8,7 +8,7 @@ import numpy as np
 
 from tdserve_client.batch import InputSpec, Ints, Rows
 from tdserve_client.errors import InvalidInput
-from tdserve_client.inputs.arrays import INT32, NUMBER_TYPES, left_out, vector
+from tdserve_client.inputs.arrays import INT32, NUMBER_TYPES, can_pack, left_out, vector
 
 PARTS = frozenset({"indices", "values", "indptr"})
 _LARGEST_INDEX = 2**31 - 2
@@ -24,10 +24,12 @@ def packed(parts: Mapping[Any, Any], index_base: int) -> tuple[bytes, bytes] | N
         indices = indices.tolist()
     if type(indices) is not list or len(parts) != (1 if values is None else 2):
         return None
+    if values is not None and not (type(values) is list and can_pack(values)):
+        return None
     count, kinds = len(indices), set(map(type, indices))
     try:
         whole = indices if kinds == {int} else list(map(int, indices))
-        if not kinds <= NUMBER_TYPES or whole != indices or not (values is None or type(values) is list):
+        if not kinds <= NUMBER_TYPES or whole != indices:
             return None
         positions = struct.pack(f"{count}i", *([index - 1 for index in whole] if index_base else whole))
         return positions, _ONE * count if values is None else struct.pack(f"{count}d", *values)
