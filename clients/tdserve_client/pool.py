@@ -27,7 +27,7 @@ class Pool:
     def start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._linked: dict[Channel, None] = {}  # oldest first
-        self._streams: set[Stream] = set()
+        self._streams: dict[Stream, str] = {}  # with their sessions' paths
 
     def channel(self, path: str, stream: str | None) -> Channel:
         """A channel whose link may be closed, while it is idle, to make room for another's."""
@@ -41,9 +41,12 @@ class Pool:
     def stream(self, path: str, spec: InputSpec) -> Stream:
         self.endpoint.check_open()
         channel = Channel(lambda _: self._connect(path), self._retry())
-        stream = Stream(Sender(channel, spec, self.message_size), self._streams.discard)
-        self._streams.add(stream)
+        stream = Stream(Sender(channel, spec, self.message_size), self._drop)
+        self._streams[stream] = path
         return stream
+
+    def streams_of(self, path: str) -> list[Stream]:
+        return [stream for stream, own in self._streams.copy().items() if own == path]
 
     def close(self) -> None:
         """Flush the streams, then close everything, whatever fails."""
@@ -52,6 +55,9 @@ class Pool:
             closing.callback(self.endpoint.close)
             for stream in list(self._streams):
                 closing.callback(stream.close)
+
+    def _drop(self, stream: Stream) -> None:
+        self._streams.pop(stream, None)
 
     def _retry(self) -> Retry:
         return Retry(self.endpoint.url, self.endpoint.retry_for)

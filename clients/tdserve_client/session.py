@@ -152,15 +152,12 @@ class Session:
         return dict(self._endpoint.change(self.name, "PATCH", self._path, JSON, content=body, params=query))
 
     def reset(self) -> dict[str, Any]:
-        """Forget what was learned."""
-        description = self._endpoint.change(self.name, "POST", f"{self._path}/reset")
-        self._channel.forget_observation()
-        return dict(description)
+        """Forget what was learned, and all that this client's streams have sent so far."""
+        return dict(self._wipe("POST", "/reset"))
 
     def delete(self) -> None:
         """Remove the session from the server."""
-        self._endpoint.change(self.name, "DELETE", self._path)
-        self._channel.forget_observation()
+        self._wipe("DELETE", "")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, for `Client.load` or `Learner.load`. A file at `path` is replaced only by a whole one."""
@@ -174,6 +171,17 @@ class Session:
     def _open(self, stream: str | None) -> None:
         self._channel = self._pool.channel(self._path, stream)
         self._sender = Sender(self._channel, self._spec, self._pool.message_size)
+
+    def _wipe(self, method: str, route: str) -> Any:
+        """A call that drops every stream's last row. What the open streams hold must not arrive after it."""
+        streams = self._pool.streams_of(self._path)
+        for stream in streams:
+            stream.settle()
+        answer = self._endpoint.change(self.name, method, self._path + route)
+        self._channel.forget_observation()
+        for stream in streams:
+            stream.forget_observation()
+        return answer
 
     def _read(self, route: str, **query: Any) -> dict[str, Any]:
         answer: dict[str, Any] = self._endpoint.request("GET", self._path + route, params=_given(**query))

@@ -103,6 +103,15 @@ class Stream:
         if self._error_is_new:
             self._raise_error()
 
+    def settle(self) -> None:
+        """Wait for every reply, and keep a refusal for a later call to raise."""
+        self._drain(wait=True)
+
+    def forget_observation(self) -> None:
+        """The server has dropped the last row, so the next observation begins an episode."""
+        self._channel.forget_observation()
+        self._continuing = False
+
     def start_afresh(self) -> None:
         """In a forked child, what is buffered is still the parent's to send."""
         detail = "this stream belongs to the process that opened it; after a fork, open another with session.stream()"

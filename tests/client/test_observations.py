@@ -186,6 +186,21 @@ def test_a_refused_call_can_be_mended_and_loses_no_step(server, name, transport)
             assert session.observe(rows[0], 1).applied == (not is_reset)
 
 
+def test_a_reset_reaches_the_open_streams_of_its_session_only(client, name):
+    session, other = client.session(name, **ONE), client.session(f"{name}-other", **ONE)
+    with client.session(name).stream() as stream, other.stream() as untouched:
+        for each in stream, untouched:
+            each.observe([1, 0, 0])
+            each.observe([0, 1, 0], 5)
+        session.reset()
+        stream.observe([0, 0, 1])
+        stream.observe([1, 0, 0], 1)
+        with pytest.raises(InvalidInput, match="reward is missing"):
+            untouched.observe([0, 0, 1])
+    assert session.steps == other.steps == 1
+    assert session.weights().to_dense() == pytest.approx([0, 0, 0.05])
+
+
 def test_a_named_stream_may_go_on_with_the_end_of_an_episode(client, name):
     session = client.session(name, **ONE)
     session.on_stream("robot").observe([1, 0, 0])
