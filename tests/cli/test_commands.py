@@ -200,6 +200,7 @@ def test_help_and_version_import_nothing_heavy():
 
 def test_an_endless_simulator_waits_for_its_server_and_stops_when_told():
     server = Server("memory")
+    server.may_fork = False  # or it is up before the simulator has to wait
     command = [*TDSERVE, "simulate", "chain", "--steps", "0"]
     with subprocess.Popen(command, env=clean_environment(TDSERVE_URL=server.url), stderr=subprocess.PIPE) as simulator:
         try:
