@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -95,3 +96,24 @@ def test_the_programs_in_the_docs(server, tmp_path, language, command):
     program = tmp_path / "program.mjs"  # only Node minds the suffix
     program.write_text(page.split(f"```{language}\n")[1].split("```")[0], encoding="utf-8")
     assert run(server, *command, program) == "0.90\n"
+
+
+def test_the_python_in_the_docs(server, tmp_path, monkeypatch):
+    """A page's examples run in order, and may use what the earlier ones made."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TDSERVE_URL", server.url)
+    monkeypatch.delenv("TDSERVE_TOKEN", raising=False)
+    printed = {}
+    for page in "README", "docs/default", "docs/predictions", "docs/signals", "docs/python":
+        text = (EXAMPLES.parent / f"{page}.md").read_text(encoding="utf-8")
+        printed[page] = []
+        names = {"print": lambda *values, lines=printed[page]: lines.append(values[0])}
+        for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+            exec(compile(program, page, "exec"), names)
+
+    assert printed["README"][0][0] == pytest.approx(21 + np.sin(100), abs=0.02)
+    assert printed["docs/default"][0] == pytest.approx([-1, 0], abs=0.15)
+    assert printed["docs/predictions"][1][0] == pytest.approx(2.9, abs=0.2)
+    assert printed["docs/signals"][0] == pytest.approx([21] * 3, abs=2)
+    assert printed["docs/python"][0] == pytest.approx(0.9, abs=0.01)
+    assert printed["docs/python"][-1] == pytest.approx([-24, -16, -8, 0], abs=0.3)
