@@ -57,9 +57,7 @@ class Layout:
         self.narrow, self.wide = features.width(signals, timed=False), features.width(signals, timed=True)
         shares = signals <= MOST_SHARED_SIGNALS and signals * math.prod(self.grid) <= MOST_SHARED_PAIRS
         self.shared_fits = solves.SHARED_FITS if shares else 0
-        self.capacity = (
-            64 if signals <= 128 else 256
-        )  # waiting rows; a larger matrix needs more to repay a pass over it
+        self.capacity = 64 if signals <= 128 else 256  # waiting rows; a larger matrix needs more to repay a pass
         self.workspace_bytes = 8 * self.wide * (self.wide + math.prod(self.grid)) * (4 if shares else 1) + 2**24
 
     def session_specs(self) -> Specs:

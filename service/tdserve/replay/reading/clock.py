@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from tdserve.learning.signals.clock import DAY
 from tdserve.replay.problems import Notes, quoted, refusal
 from tdserve.replay.reading import times
 from tdserve.replay.reading.layout import find_column
@@ -58,7 +59,7 @@ class Clock:
         if len(known):
             self._latest = seconds[known[-1]]
         # A time of day with no date starts again at midnight.
-        past_midnight = (np.abs(seconds[known]) < times.DAY) & (np.abs(steps + times.DAY) < times.DAY / 2)
+        past_midnight = (np.abs(seconds[known]) < DAY) & (np.abs(steps + DAY) < DAY / 2)
         if len(back := known[(steps < 0) & ~past_midnight]):
             notes.add("Time steps back; the file's order was kept", lines[back[0]], len(back))
             self._first_step_back = self._first_step_back or lines[back[0]]
@@ -102,10 +103,10 @@ def _find_columns(table: Table, wanted: str | None) -> tuple[dict[int, Reader], 
         return len({row[at] for row in layout.sample}) == 1
 
     main = min(readers, key=lambda at: (is_missing(cells[at]), times.is_clock(cells[at]), stands_still(at), at))
-    if readers[main]([cells[main]])[0] % times.DAY == 0 and ":" not in cells[main]:
+    if readers[main]([cells[main]])[0] % DAY == 0 and ":" not in cells[main]:
         if clocks:
             return {main: readers[main], clocks[0]: times.read_clocks}, {}
-        if not np.any(readers[main]([row[main] for row in layout.sample] or [cells[main]]) % times.DAY > 0):
+        if not np.any(readers[main]([row[main] for row in layout.sample] or [cells[main]]) % DAY > 0):
             return {main: readers[main]}, find_parts(layout, has_date=True) if any(layout.names) else {}
     return {main: readers[main]}, {}
 

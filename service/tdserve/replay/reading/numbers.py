@@ -8,9 +8,9 @@ from math import nan
 
 import numpy as np
 
+from tdserve.learning.signals.screening.codes import OVERLOAD
 from tdserve_client.batch import Floats
 
-OVERLOAD = 1e36  # instruments write sizes beyond this, such as 9.9E37, for "no reading"
 _FLAGS = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MISSING = re.compile(r"|[-\u2013\u2014?.*]+|n\.?/?a\.?|[-+]?(nan|inf|infinity)|null|none|missing|#n/a|#\S+[!?]", re.I)
 _DECORATION = re.compile(r"[$€£¥%]|°[CF]?$|(?<=\d)[ '\u2019](?=\d{3}(?!\d))")

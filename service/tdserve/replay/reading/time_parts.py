@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
+from tdserve.learning.signals.clock import DAY
 from tdserve.replay.reading.layout import Layout
-from tdserve.replay.reading.times import DAY, month_seconds
+from tdserve.replay.reading.times import month_seconds
 from tdserve_client.batch import Floats
 
 # For each part: how columns are named for it, and its least and greatest value.

@@ -10,9 +10,9 @@ from math import nan
 import numpy as np
 from dateutil import parser
 
+from tdserve.learning.signals.clock import DAY
 from tdserve_client.batch import Floats
 
-DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _EPOCH_SERIAL = 25_569  # 1970-01-01, as spreadsheets count days

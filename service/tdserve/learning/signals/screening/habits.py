@@ -9,10 +9,8 @@ from tdserve.learning.signals.screening.records import OPEN
 MEMORY, GAP_MEMORY = 500, 20  # readings
 # A change is doubted beyond both this many usual changes, and this many times the largest so far.
 USUAL_CHANGES, LARGEST_CHANGES = 8.0, 2.0
-SPIKY, SPIKY_CHANGES = (
-    5.0,
-    3.0,
-)  # normal noise hardly reaches 5 usual changes; a signal that has may beat its record more
+# Normal noise hardly reaches 5 usual changes; a signal that has may beat its record by more.
+SPIKY, SPIKY_CHANGES = 5.0, 3.0
 FEW_CHANGES = 12  # with this many known, the usual change may still be twice what it seems
 ALIKE = 1.01  # changes are all of one size if the largest's square is within this of their mean square
 RESTING_SHARE, RESTING_WIDTHS = 0.35, 3.0  # a signal often at its floor, like rain, may beat its record this far
