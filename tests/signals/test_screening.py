@@ -212,3 +212,13 @@ def test_a_shift_in_a_hole_is_noticed_though_its_first_reading_looks_usual():
     clean[800] = -2.5
     shifted = predictions(clean + 5 * after, clock(3000) + 86_400 * after) - 5 * after
     assert later_error(shifted, clean) < 1.1 * later_error(predictions(clean, clock(3000)), clean)
+
+
+@pytest.mark.parametrize("pulse", [[1], [1, 0.4]])
+def test_short_blows_are_real_once_one_has_made_another_signal_ring(pulse):
+    strikes = np.zeros(3000)
+    strikes[200::400] = 200, 140, 260, 400, 90, 300, 180
+    force = np.convolve(strikes, pulse)[:3000]
+    values = np.column_stack([lfilter([0, 0.1], [1, -1.3, 0.93], force), force]) + 0.05 * noise(3000, 2)
+    assert counts(values) == (len(pulse), 0, 0)
+    assert share(values, horizon=1) < 0.2

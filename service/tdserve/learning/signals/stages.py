@@ -10,7 +10,7 @@ from tdserve.learning.kernels.jit import INDICES, INT, MATRIX, STRIDED_MATRIX, V
 from tdserve.learning.signals import blend, clock, features, sums, tracking
 from tdserve.learning.signals.records import Record, Records, array_of
 from tdserve.learning.signals.screening.records import CODE, DOUBTED, JUMP, MISSING, OPEN, SIGNAL, STEP
-from tdserve.learning.signals.screening.verdicts import screen
+from tdserve.learning.signals.screening.verdicts import screen, vouch
 from tdserve_client.batch import LARGEST, TERMINATED, TRUNCATED
 
 Codes = NDArray[np.int8]
@@ -32,7 +32,7 @@ def is_sound(readings: Floats, outcomes: Floats) -> bool:
 @inlined
 def _screen_row(tally: Record, signals: Records, reading: Floats, lost: float, steps: Records, statuses: Codes) -> bool:
     """Gives whether the row is fit to learn from."""
-    stale = opened = False
+    stale = opened = burst = False
     for at in range(len(signals)):
         signal, step = signals[at], steps[at]
         tally.set_aside -= signal.glitches + signal.doubts
@@ -42,6 +42,9 @@ def _screen_row(tally: Record, signals: Records, reading: Floats, lost: float, s
         statuses[at] = step.status
         stale |= step.stale > 0
         opened |= signal.opening >= OPEN
+        burst |= step.burst > 0
+    for at in range(len(signals) if burst else 0):
+        vouch(signals[at])
     return opened and not stale
 
 

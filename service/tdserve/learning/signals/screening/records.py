@@ -40,6 +40,8 @@ SIGNAL = record(
     "earlier_excess",
     "glitches",
     "plausible_glitches",  # those in or near the range
+    "glitch",  # the last one's excess over the level
+    "since_glitch",  # rows
     "spikes",  # the share of readings that were glitches upwards, less those downwards
     "jumps",  # the evidence that they are a habit
     "size",  # of the last one
@@ -66,5 +68,6 @@ STEP = record(
     "restores",  # whether those changes have proved real
     "forgets",  # whether those before this one never will
     "oldest",  # the most rows that the past should count for in the signal's mean
+    "burst",  # whether readings far out of the range have just proved real
     "stale",  # whether the averages are likely to be far out of date
 )

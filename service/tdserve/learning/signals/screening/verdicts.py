@@ -25,6 +25,7 @@ from tdserve.learning.signals.screening.records import (
 
 MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
 LONGEST_FAULT = 8  # readings of a meter that runs backwards; after so many, it is no meter
+ECHO = 8  # most rows from a spike's end until a burst that it caused has proved real
 HABITUAL_JUMPS = 6  # three trips there and back
 LIVELY_STAY = 5  # changes at the new level; one trip with so many is no glitch, and makes a habit
 HABITUAL_SPIKES = 0.05  # the share of readings from which spikes to one side are real; 3% hardly reach it by chance
@@ -85,6 +86,8 @@ def _verdict(signal: Record, x: float) -> int:
 def _note_glitch(signal: Record) -> None:
     signal.glitches += signal.doubts
     signal.plausible_glitches += habits.is_plausible(signal, signal.suspect)
+    signal.glitch = signal.excess if abs(signal.excess) > abs(signal.earlier_excess) else signal.earlier_excess
+    signal.since_glitch = 0.0
     side = math.copysign(1.0, signal.excess)
     signal.spikes += side / MEMORY
     if signal.spikes * side > HABITUAL_SPIKES:
@@ -93,7 +96,17 @@ def _note_glitch(signal: Record) -> None:
 
 
 @inlined
+def vouch(signal: Record) -> None:
+    """Another signal has burst. If this one's only glitch came just before, it was the cause, and its like are real."""
+    if 0 < signal.glitches <= MOST_DOUBTED and signal.since_glitch <= ECHO:
+        signal.largest, signal.glitches = max(signal.largest, abs(signal.glitch)), 0.0
+        habits.widen(signal, signal.level + signal.glitch)
+
+
+@inlined
 def _admit_doubted(signal: Record, x: float, step: Record) -> None:
+    is_wild = signal.readings >= YOUNG and abs(signal.excess) > signal.high - signal.low
+    step.burst = signal.doubts >= MOST_DOUBTED and is_wild
     if signal.doubts:
         habits.widen(signal, signal.suspect)
     if signal.gap == signal.doubts + 1:  # none is missing among them, so the averages can be made exact
@@ -226,10 +239,11 @@ def screen(signal: Record, x: float, lost: float, step: Record) -> None:
     """Fill in the step to a reading, which came after a hole of `lost` rows."""
     step.drift, step.reward, step.span = habits.drift(signal), math.nan, 1.0
     step.overdue = step.surprise = step.lost = step.excess = step.earlier_excess = 0.0
-    step.jump = step.restores = step.forgets = step.stale = 0.0
+    step.jump = step.restores = step.forgets = step.stale = step.burst = 0.0
     step.oldest = math.inf
     signal.gap += 1
     signal.away += 1
+    signal.since_glitch += 1
     signal.lost = min(signal.lost + lost, LONGEST_BRIDGE)
     step.status = status = _take(signal, x, step)
     if MISSING <= status <= DOUBTED:
