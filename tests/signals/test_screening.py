@@ -222,3 +222,10 @@ def test_short_blows_are_real_once_one_has_made_another_signal_ring(pulse):
     values = np.column_stack([lfilter([0, 0.1], [1, -1.3, 0.93], force), force]) + 0.05 * noise(3000, 2)
     assert counts(values) == (len(pulse), 0, 0)
     assert share(values, horizon=1) < 0.2
+
+
+def test_a_meter_is_learned_through_long_outages():
+    target, sound = meter(4000)[:, 0], np.arange(4000) % 700 <= 660
+    damaged = np.where(sound, target, np.nan)
+    error, clean = (later_error(predictions(each, clock(4000), 80), target, 80, sound) for each in (damaged, target))
+    assert error < 1.5 * clean

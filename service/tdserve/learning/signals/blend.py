@@ -25,9 +25,7 @@ RECORD, LATEST = 20, 5  # the memories of the losses, in horizons
 YOUNG_RECORD = 3  # a record spans at most this part of the past, as the first errors dwarf the later ones
 # After so many horizons, and so many more of up to SHORTEST_HORIZON, half of persistence's loss may still be luck.
 HEAD_START, SHORT_HEAD_START = 3, 7
-# A gap in the readings is bridged for half a horizon, as when a change came matters little then, but for few rows: if
-# it goes on, the guesses are never put right.
-BRIDGED_HORIZONS, BRIDGED_ROWS = 0.5, 3
+BRIDGED = 0.5  # horizons; over a longer gap in the readings, when a change came matters too much to guess
 SHORTEST_HORIZON = 10  # rows; a shorter one counts as this
 SHOWN = 1000  # the least memory of the errors that users see, in rows
 # A record is slow to show that a pattern has stopped, so the blend gives way to persistence once its latest squared
@@ -104,7 +102,7 @@ _share_left, _trusted_loss = inlined(share_left), inlined(trusted_loss)
 @inlined
 def blend(offsets: Floats, step: Record, gamma: float, horizon: float, kept: Floats, losses: Floats) -> float:
     """Leaves the final offset in `kept`, and gives its TD error, or NaN if the step is unknown."""
-    reward = step.reward if step.overdue <= min(BRIDGED_HORIZONS * horizon, BRIDGED_ROWS) else math.nan
+    reward = step.reward if step.overdue <= min(BRIDGED * horizon, step.guessable) else math.nan
     known, rows = not math.isnan(reward), max(horizon, SHORTEST_HORIZON)
     losses[SCORED] += known
     early = 1 / max(losses[SCORED], 1.0)

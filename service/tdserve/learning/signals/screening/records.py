@@ -58,6 +58,7 @@ STEP = record(
     "width",  # of the range
     "reward",  # the change to learn; NaN if it is unknown
     "overdue",  # by how many rows a reading is, or was
+    "guessable",  # how many such rows may be guessed for learning
     "drift",  # the change that momentum led one to expect
     "surprise",  # the rest of the change
     "span",  # rows over which the surprise came about

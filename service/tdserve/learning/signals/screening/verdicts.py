@@ -25,6 +25,7 @@ from tdserve.learning.signals.screening.records import (
 
 MOST_DOUBTED = 2  # glitches come two in a row by chance, but hardly three
 LONGEST_FAULT = 8  # readings of a meter that runs backwards; after so many, it is no meter
+GUESSED = 3  # overdue rows; if a gap goes on, the guesses are never put right, and only a meter's are good
 ECHO = 8  # most rows from a spike's end until a burst that it caused has proved real
 HABITUAL_JUMPS = 6  # three trips there and back
 LIVELY_STAY = 5  # changes at the new level; one trip with so many is no glitch, and makes a habit
@@ -240,7 +241,7 @@ def screen(signal: Record, x: float, lost: float, step: Record) -> None:
     step.drift, step.reward, step.span = habits.drift(signal), math.nan, 1.0
     step.overdue = step.surprise = step.lost = step.excess = step.earlier_excess = 0.0
     step.jump = step.restores = step.forgets = step.stale = step.burst = 0.0
-    step.oldest = math.inf
+    step.oldest, step.guessable = math.inf, math.inf if habits.is_meter(signal) else GUESSED
     signal.gap += 1
     signal.away += 1
     signal.since_glitch += 1
