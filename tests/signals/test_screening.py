@@ -229,3 +229,9 @@ def test_a_meter_is_learned_through_long_outages():
     damaged = np.where(sound, target, np.nan)
     error, clean = (later_error(predictions(each, clock(4000), 80), target, 80, sound) for each in (damaged, target))
     assert error < 1.5 * clean
+
+
+def test_two_early_glitches_in_a_row_do_not_blind_the_screen():
+    values = noise(600)
+    values[[20, 21, 300, 400]] += 100
+    assert counts(values)[0] == 2

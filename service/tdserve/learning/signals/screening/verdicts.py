@@ -30,7 +30,8 @@ ECHO = 8  # most rows from a spike's end until a burst that it caused has proved
 HABITUAL_JUMPS = 6  # three trips there and back
 LIVELY_STAY = 5  # changes at the new level; one trip with so many is no glitch, and makes a habit
 HABITUAL_SPIKES = 0.05  # the share of readings from which spikes to one side are real; 3% hardly reach it by chance
-YOUNG = 50  # until so many readings, a jump of up to so many times the range is only the range being found
+# Until YOUNG readings, a jump of up to FOUND_WIDTHS / readings times the range is only the range being found.
+YOUNG, FOUND_WIDTHS = 50, 150
 LONGEST_CYCLE = 200  # usual changes; a meter that falls back by more has been reset, however often that happens
 LONGEST_BRIDGE = 20  # rows of a hole that the averages are moved across: the fast ones forget, the slow ones do not
 STILL = 2  # repeats that make a reading a level of its own, and no glitch
@@ -54,7 +55,7 @@ def _is_reset(signal: Record, x: float) -> bool:
 @inlined
 def _is_usual_jump(signal: Record, x: float) -> bool:
     size = abs(x - signal.level)
-    young = signal.readings < YOUNG and size < YOUNG * (signal.high - signal.low)
+    young = signal.readings < YOUNG and size * signal.readings < FOUND_WIDTHS * (signal.high - signal.low)
     return (young or (signal.jumps >= HABITUAL_JUMPS and NEAR * size <= signal.size)) and not _is_reset(signal, x)
 
 
