@@ -115,6 +115,15 @@ def test_an_automatic_eta_keeps_a_table_whose_states_all_matter():
     assert story.error(eta="auto") < 1.5 * story.error()
 
 
+def test_a_row_of_dropped_features_is_not_certain_to_be_worth_nothing():
+    random = np.random.default_rng(0)
+    rows, learner = random.normal(size=(501, 2)), Learner(features=2, gamma=0.5, eta="auto")
+    learner.learn_many(rows[:-1], rows[:-1, 0] + random.normal(size=500), rows[1:])
+    values, errors = learner.predict([[1, 1], [0, 1], [0, 0]], stderr=True)
+    assert 0 < errors[0] < 0.2
+    assert (values[1:].tolist(), errors[1:].tolist()) == ([0, 0], [np.inf, 0])
+
+
 def test_eta_can_be_given_and_changed_later():
     learner = last(tank(0, idle=10, mixed=False, at=(5000,)), theta0=np.ones(15))
     dense = learner.weights().to_dense()

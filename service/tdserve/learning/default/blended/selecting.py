@@ -49,7 +49,10 @@ class Selecting(Blockwise):
     def solution(self, state: State) -> Solution:
         system, tableau = self._select(state)
         shadows = self._weights(system, tableau, tableau.shadows[:, None])
-        return Solution(self._weights(system, tableau, tableau.b[None]), StandardErrors(system, lambda: shadows))
+        dropped = np.ones(self.features)
+        dropped[system.live] = ~tableau.kept[:-1]
+        errors = StandardErrors(system, lambda: shadows, dropped)
+        return Solution(self._weights(system, tableau, tableau.b[None]), errors)
 
     def adopt(self, earlier: Algorithm, state: State, rewards: list[int]) -> State:
         """From a learner with another `eta`, or with none, which has fewer shadows and another origin."""

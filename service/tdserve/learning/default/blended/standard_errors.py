@@ -17,10 +17,13 @@ NUMBERS_AT_ONCE = 2**20
 
 
 class StandardErrors:
-    """Nothing is solved until it is called. `shadow_weights` gives shadows x rewards x features."""
+    """Nothing is solved until it is called. `shadow_weights` gives shadows x rewards x features.
 
-    def __init__(self, system: System, shadow_weights: Callable[[], Floats]) -> None:
-        self._system, self._shadow_weights = system, shadow_weights
+    `dropped` marks the features that selection set to 0. Nothing is known of a row that has only those.
+    """
+
+    def __init__(self, system: System, shadow_weights: Callable[[], Floats], dropped: Floats | None = None) -> None:
+        self._system, self._shadow_weights, self._dropped = system, shadow_weights, dropped
 
     @one_thread()
     def __call__(self, rows: Rows) -> Floats:
@@ -35,6 +38,8 @@ class StandardErrors:
                 part = table[first : first + step]
                 values = (part @ self._weights.reshape(-1, k).T).reshape(-1, shadows, rewards)
                 familiar = np.square(part @ self._unanswered).sum(axis=1) + self._unseen(part) <= UNFAMILIAR
+                if self._dropped is not None:
+                    familiar &= (abs(part) @ (1 - self._dropped) > 0) | (abs(part) @ self._dropped == 0)
                 errors[first : first + step] = np.where(familiar[:, None], np.linalg.norm(values, axis=1), np.inf)
         return np.where(np.isnan(errors), np.inf, errors)
 
