@@ -59,6 +59,20 @@ def test_an_early_blow_up_is_not_held_against_a_lane_for_good(seed):
     assert np.sqrt(np.mean((learner.predict(rows) - values) ** 2)) < 0.03 * values.std()
 
 
+def test_an_encoders_bumps_get_no_heavier_ridge_for_their_tails():
+    random = np.random.default_rng(0)
+    places = np.cumsum(random.uniform(-0.05, 0.1, (1201, 2)), axis=0) % 1
+    ends, encoder = places[:-1].sum(axis=1) > 1.8, {"type": "rbf", "low": [0, 0], "high": [1, 1], "centers": 16}
+    values = 50 + 10 * np.sin(2 * np.pi * places[:, 0])
+    rewards = values[:-1] - values[1:] * ~ends + random.normal(size=1200)
+    errors = []
+    for algorithm in ("buffered-lstd", "lstd"):
+        learner = Learner(gamma=1, encoder=encoder, algorithm=algorithm)
+        learner.learn_many(obs=places[:-1], reward=rewards, obs_next=places[1:], terminated=ends)
+        errors.append(np.linalg.norm(learner.predict(obs=places) - values))
+    assert errors[0] < 0.85 * errors[1]  # whose own ridge holds these large values back
+
+
 def test_bairds_star_is_solved():
     random, features = np.random.default_rng(0), np.column_stack([np.diag([2.0] * 6 + [1]), [1] * 6 + [2]])
     path, theta0 = random.integers(7, size=1001), np.array([1.0] * 6 + [10, 1])

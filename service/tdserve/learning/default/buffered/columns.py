@@ -38,13 +38,14 @@ class Columns:
         self.factors = np.where(  # a feature's weight is its column's times this
             is_met, self._factors(visits, sums, squares), np.sqrt(end_visits / end_squares)
         )
-        if unit_scale is not None:
-            self.factors[1:][unit_scale[self.features]] = 1.0
+        is_unit = np.zeros(len(visits), bool) if unit_scale is None else np.r_[False, unit_scale[self.features]]
+        self.factors[is_unit] = 1.0
         self.factors[squares + end_squares <= FAINT] = 0
         self.is_met, self.visits, self.all_means = is_met, visits, sums * self.factors / self._rows
         self.means = self.all_means[: self.common]
         self.squares = squares * self.factors**2
-        self.width = max(float(visits.sum()) / self._rows, 1.0)  # the non-zeros of a row
+        # A row's squared length: its non-zeros, but that an encoder's bumps count as little as they are.
+        self.width = max(float(np.where(is_unit, squares, visits).sum()) / self._rows, 1.0)
 
         # Of the shared weight, a feature gets what brings its non-zeros nearest to 1.
         shares = np.where(visits < self._rows, sums / squares, 0.0)
