@@ -28,7 +28,7 @@ from tdserve.learning.kernels.jit import (
     kernel,
 )
 from tdserve.learning.kernels.outcomes import BATCH, discount, ends_episode
-from tdserve.learning.kernels.rows import dot
+from tdserve.learning.kernels.rows import count_nonzeros, dot
 from tdserve.learning.model.arrays import ArraySpec, State
 from tdserve_client.batch import RHO, Batch, Rows
 
@@ -131,14 +131,6 @@ def _make_room(state: State) -> None:
 
 
 @inlined
-def _nonzeros(values: Floats) -> int:
-    count = 0
-    for j in range(len(values)):
-        count += values[j] != 0.0
-    return count
-
-
-@inlined
 def _row(rows: Rows, row: int, k: int) -> tuple[Floats, Ints]:
     """Its values, and their columns if it is sparse."""
     if not len(rows.indptr):
@@ -169,7 +161,7 @@ def _write(out: Block, phi: Rows, phi_next: Rows, row: int, g: float, trace: Flo
     k = len(places)
     here, here_columns = _row(phi, row, k)
     there, there_columns = _row(phi_next, row, k) if g else (here, here_columns)  # else it may hold anything
-    full = FULL_SHARE * _nonzeros(here) >= k or FULL_SHARE * (_nonzeros(there) + _nonzeros(trace)) >= k
+    full = FULL_SHARE * max(count_nonzeros(here), count_nonzeros(there) + count_nonzeros(trace)) >= k
     if full and not len(phi.indptr):
         for j in range(k):
             out.z[j], out.d[j], out.columns[j] = here[j], here[j] - g * there[j], j

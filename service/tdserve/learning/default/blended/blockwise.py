@@ -13,7 +13,7 @@ from tdserve.learning.default.blended.blocks import Block
 from tdserve.learning.default.blended.schedule import AGES, LEARNED, LIVE, PENDING, SOLVED_AT, rows_between_solves
 from tdserve.learning.kernels.jit import Floats, Ints
 from tdserve.learning.model.arrays import ArraySpec, State
-from tdserve_client.batch import Batch, Rows
+from tdserve_client.batch import Batch
 
 THREADED_FEATURES = 48  # with fewer, BLAS keeps to one thread by itself
 NO_TRACE = np.zeros(0)
@@ -75,7 +75,8 @@ class Blockwise(Algorithm):
 
     def solve(self, state: State, steps: int) -> Solution:
         if not state["counts"].any():
-            return Solution(self.weights(state), lambda rows: np.full((self._count(rows), self.task.rewards), np.inf))
+            k, rewards = self.features, self.task.rewards
+            return Solution(self.weights(state), lambda rows: np.full((rows.length(k), rewards), np.inf))
         with self._threads():
             return self.solution(self._caught_up(state))
 
@@ -93,9 +94,6 @@ class Blockwise(Algorithm):
 
     def check(self, state: State, carries: list[Carry]) -> None:
         blocks.check(state)
-
-    def _count(self, rows: Rows) -> int:
-        return len(rows.indptr) - 1 if rows.is_sparse else len(rows.values) // self.features
 
     def _learn_pending(self, state: State) -> None:
         self.learn_block(state, blocks.pending(state), state["block_rewards"][: state["counts"].item(PENDING)])
