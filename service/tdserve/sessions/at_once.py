@@ -31,7 +31,7 @@ class AtOnce:
         try:
             (message,) = self._decode((body,), stored.model.settings.spec)
             if type(message) is Lesson:
-                self._learn(stored, message)
+                self._learn(stored, message, len(body[0]))
             elif type(message) is Question:
                 self._predict(stored, message)
         except Exception as failure:
@@ -42,15 +42,16 @@ class AtOnce:
                 self._give(refusal.with_traceback(None))
         return self._is_answered
 
-    def _learn(self, stored: Stored, lesson: Lesson) -> None:
+    def _learn(self, stored: Stored, lesson: Lesson, sent_bytes: int) -> None:
         model, limits, name = stored.model, self._limits, self._holder.name
         known = model.streams.get(lesson.stream)
         is_next = known and lesson.seq in (None, known.next_seq or None)  # a turn looks into any other
-        if is_next and stored.can_commit_now(lesson.batch.nbytes):
+        size = lesson.batch.nbytes
+        if is_next and (size <= sent_bytes or stored.can_commit_now(size)):
             if growth := model.growth(lesson.batch, lesson.stream, len(lesson.digests)):
                 limits.claim(name, model.nbytes + growth)
             try:
-                stored.commit_now(lesson, self._give)
+                stored.commit_now(lesson, size, self._give)
             finally:
                 limits.settle(name, model.nbytes)
 

@@ -149,10 +149,10 @@ class Stored:
             and self._store.can_append_now(self.lease, 2 * size)
         )
 
-    def commit_now(self, lesson: Lesson, on_stored: Callable[[Reply], None]) -> None:
+    def commit_now(self, lesson: Lesson, size: int, on_stored: Callable[[Reply], None]) -> None:
         """As `learn` and `commit`, for one message, if `can_commit_now`. A checkpoint is left to the next `commit`."""
         model, lone, batch, stream, digests = self.model, self._lone_steps, lesson.batch, lesson.stream, lesson.digests
-        size, steps, record = batch.nbytes, model.steps, b""
+        steps, record = model.steps, b""
         reply = self.learning.time(size, lone.learn, batch, stream) if lone and not lesson.each else None
         if reply is None:
             learned = self.learning.time(size, model.learn, batch, stream, digests, lesson.each)

@@ -31,6 +31,7 @@ class ValueModel(Model[ValueSettings]):
         self._count = len(settings.places)
         self.until_pause = tracking.next_pause(steps) - steps
         self._solutions: dict[Group, tuple[int, Solution | None]] = {}  # each with the step count that it is for
+        self._has_traces = any(group.variant.settings.trace_decay for group in settings.groups)
         self._checks_late = first.checks_dense_input and self._count == 1 and not settings.encoder
 
     def _start(self) -> None:
@@ -148,6 +149,8 @@ class ValueModel(Model[ValueSettings]):
         return encoded
 
     def _stream_growth(self, batch: Batch, stream: State | None) -> int:
+        if not (batch.observed or self._has_traces):
+            return 0
         settings, growth = self.settings, 0
         active = settings.encoder.active if settings.encoder else 0
         remembered = len(stream["row.values"]) if stream else 0
