@@ -193,7 +193,9 @@ class _Recorder:
 
     def _open_stream(self) -> Any:
         if isinstance(self._session, Session):
-            return self._closing.enter_context(self._session.stream())
+            stream = self._closing.enter_context(self._session.stream())
+            stream.before_close = self._release  # the client, or the process's end, may close it first
+            return stream
         return _LocalStream(self._session)
 
     def _arrive(self, obs: Any) -> None:

@@ -28,6 +28,7 @@ class Stream:
         self._channel = sender.channel
         self._spec = sender.spec
         self._on_close = on_close
+        self.before_close: Callable[[], None] = lambda: None  # for an owner that holds a step back to send it
         self._buffer: list[records.Record] = []  # only appended to outside the channel's lock, so `send` needs no lock
         self._room = sender.message_size  # bytes until the buffer is sent: a guide, which threads may race for
         self._continuing = False  # whether the next observation ends a step
@@ -92,6 +93,8 @@ class Stream:
         """Flush and end the stream. An error that has been raised before is not raised again."""
         self._stopping.set()
         try:
+            if self._error is None:
+                self.before_close()
             self._drain(wait=True)
         finally:
             with self._channel.lock:

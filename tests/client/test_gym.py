@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from tdserve import Learner
-from tdserve_client.errors import TdserveError
+from tdserve_client import Client, TdserveError
 from tdserve_client.gym import LearnValues
 
 TRACED = {"algorithm": "lstd", "gamma": 0.9, "trace_decay": 0.8}
@@ -81,6 +81,16 @@ def test_an_abandoned_episode_counts_as_truncated(client, name):
             env.reset(seed=0)
             env.step(0)
     assert session.describe()["diagnostics"]["truncated"] == 2
+
+
+def test_the_last_step_is_learned_if_the_client_closes_first(server, client, name):
+    with Client(server.url) as first:
+        env = LearnValues(Corridor(), first.session(name, **TABLE), rho)
+        env.reset(seed=0)
+        env.step(0)
+        env.step(0)
+    assert client.session(name).steps == 2
+    env.close()
 
 
 def test_a_single_environment_that_resets_itself(client, name):
