@@ -109,7 +109,8 @@ def test_the_python_in_the_docs(server, tmp_path, monkeypatch):
         printed[page] = []
         names = {"print": lambda *values, lines=printed[page]: lines.append(values[0])}
         for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-            exec(compile(program, page, "exec"), names)
+            renamed = re.sub(r'(\.session\(\s*")', r"\1docs-", program)  # other tests have a "plant" too
+            exec(compile(renamed, page, "exec"), names)
 
     assert printed["README"][0][0] == pytest.approx(21 + np.sin(100), abs=0.02)
     assert printed["docs/default"][0] == pytest.approx([-1, 0], abs=0.15)
