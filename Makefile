@@ -15,7 +15,7 @@ serve: .venv/installed-core
 	.venv/bin/tdserve serve $(ARGS)
 
 test: .venv/installed-dev
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 bench: .venv/installed-bench
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -33,6 +33,7 @@ class Exchange:
     """A request about one session."""
 
     def __init__(self, request: Request, name: str) -> None:
+        _check_query(request)
         self._request, self._until_sent = request, until_sent(request)
         self._is_waiting = connection_of(request.scope).is_connected
         directory: Directory = request.app.state.directory
@@ -78,6 +79,15 @@ class Exchange:
         """The reply that `prepare` leads to, made once for identical requests."""
         key = self._digest.intdigest(), self.binary
         return await self._until_sent.enter_async_context(self.session.read(key, prepare, self._is_waiting))
+
+
+def _check_query(request: Request) -> None:
+    """A reset with a `prediction`, or a PATCH with that word misspelled, would change more than was meant."""
+    if request.method != "GET" and request.scope["query_string"]:
+        known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+        for name in request.query_params.keys() - known:
+            takes = " and ".join(known) or "none"
+            raise InvalidInput("bad_parameter", f"unknown query parameter {name[:40]!r}; this takes {takes}", name[:40])
 
 
 def until_sent(request: Request) -> AsyncExitStack:
