@@ -62,7 +62,7 @@ def _explained(matrix: Matrix, fit: SubsetFit) -> Work[Floats]:
     return explained
 
 
-def find_change(matrix: Matrix, errors: Floats) -> Work[int]:
+def find_change(matrix: Matrix, errors: Floats, least: float = CHANGE_BAR) -> Work[int]:
     """The row of the matrix's part of the buffer from which the errors differ beyond doubt, or 0.
 
     The columns that tell old rows from recent ones best, and the errors' mean, each get a test at every row.
@@ -80,7 +80,7 @@ def find_change(matrix: Matrix, errors: Floats) -> Work[int]:
     rows = (yield from matrix.values(x)).rest
     rows[:, 0] = 1
     rows *= matrix.has_step[:, None]
-    times, best = matrix.order // RUN, (max(bar(len(t)) + 1, CHANGE_BAR), 0)
+    times, best = matrix.order // RUN, (max(bar(len(t)) + 1, least), 0)
     for column in rows.T:
         sizes, scores = (np.bincount(times, column * other).astype(float) for other in (column, errors))
         best = max(best, _best_split(sizes, scores))
@@ -104,4 +104,5 @@ def _best_split(sizes: Floats, scores: Floats) -> tuple[float, int]:
         np.nan_to_num(abs(slopes[1] - slopes[0]) / np.sqrt(variance), posinf=0) * is_sound
         for variance in (pooled, np.maximum(pooled, own))
     )
-    return float(as_normal(t.max(), len(sizes) - 2)), int(np.argmax(rough * (t > 0.5 * t.max()))) + 2
+    freedom = max(np.count_nonzero(sizes) - 2, 0)  # a rare column's few runs may agree by chance
+    return float(as_normal(t.max(), freedom)), int(np.argmax(rough * (t > 0.5 * t.max()))) + 2
