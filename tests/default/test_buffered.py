@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 from tdserve import Learner
+from tdserve.learning.default.buffered import scores
 from tdserve_client.errors import InvalidInput
 from tests.default.buffering import GAMMA, Run, Walk, dense_walk, table_walk
 
@@ -71,6 +72,19 @@ def test_an_encoders_bumps_get_no_heavier_ridge_for_their_tails():
         learner.learn_many(obs=places[:-1], reward=rewards, obs_next=places[1:], terminated=ends)
         errors.append(np.linalg.norm(learner.predict(obs=places) - values))
     assert errors[0] < 0.85 * errors[1]  # whose own ridge holds these large values back
+
+
+def test_a_read_follows_a_change_that_raises_no_alarm():
+    walk = dense_walk(9000, k=12, noise=3)
+    walk.rewards[8000:] += (walk.rows[:-1, 5] - GAMMA * walk.rows[1:, 5])[8000:] * 1.5
+    assert Run(12).learn(walk).fresh()[5] == pytest.approx(1.5, abs=0.4)
+
+
+@np.errstate(all="ignore")
+def test_a_rare_states_few_visits_show_no_change():
+    sizes = 1.0 * (np.arange(320) % 40 == 0)
+    errors = sizes * np.where(np.arange(320) < 160, 1, -1) * np.random.default_rng(0).normal(1, 0.1, 320)
+    assert scores._best_split(sizes, errors)[0] < scores.CHANGE_BAR
 
 
 def test_bairds_star_is_solved():

@@ -17,6 +17,8 @@ FADING = 1 / 3  # of a buffer's worth, lost at each: later buffers start from a 
 # they have none: the values that they keep would hold back all the others.
 OLD_SHARE = 0.03
 AMPLE = 0.1  # the share of the rows that must be new to overrule earlier evidence: a few may be a lull
+PLENTY = 16  # rows for each feature
+PLAIN_BAR = 8.0  # the t statistic of a change that the judge has not seen. Poor features on a slow walk reach 7
 ON_POLICY = 0.9  # of the reach of traces
 LEAST_SHARE = 1e-3  # of the lanes against the base, which is then worth a thousand buffers
 
@@ -50,6 +52,10 @@ def fit(refit: Refit, kept: Memory) -> Work[Weights]:
     )
     yield from system.prepare()
     x = yield from system.refine(x, base, matrix.rewards(kept.reward), thorough=refit.for_read)
+    if onset := (yield from _plain_change(matrix, kept, x, base)):
+        kept.follow_change(matrix.first + onset, refit.transitions)
+        _start_again(kept, mix)
+        return (yield from fit(refit, kept))
     mix = yield from judge.prefer_exact(matrix, x, base, matrix.rewards(kept.reward), mix)
     weights = _weights(matrix, kept, x @ mix)
     yield
@@ -66,10 +72,24 @@ def _has_changed(matrix: Matrix, kept: Memory, evidence: Floats, x: Floats, base
     """Off-policy the judge favours flat values, as few rows give, so the TD errors must bear it out themselves."""
     if not judge.shows_change(evidence, with_base=kept.marks[BEHIND] > 0):
         return False
-    if lanes.reach(matrix) > ON_POLICY:
-        return True
+    return lanes.reach(matrix) > ON_POLICY or (yield from _onset(matrix, kept, x, base, scores.CHANGE_BAR)) > 0
+
+
+def _plain_change(matrix: Matrix, kept: Memory, x: Floats, base: Floats) -> Work[int]:
+    """Where the TD errors show a change, if the rows since then are plenty for a fresh fit; otherwise 0.
+
+    The judge would take two more solves to see it, and only some changes raise the alarm that brings those forward.
+    """
+    plenty = max(PLENTY * np.count_nonzero(matrix.columns.is_met), FEWEST_DROPPED)
+    if matrix.count < plenty + FEWEST_DROPPED:
+        return 0
+    onset = yield from _onset(matrix, kept, x, base, PLAIN_BAR)
+    return onset if FEWEST_DROPPED <= onset <= matrix.count - plenty else 0
+
+
+def _onset(matrix: Matrix, kept: Memory, x: Floats, base: Floats, bar: float) -> Work[int]:
     errors = yield from judge.td_errors(matrix, base + x, matrix.rewards(kept.reward))
-    return (yield from scores.find_change(matrix, errors[:, lanes.PLAIN].astype(float))) > 0
+    return (yield from scores.find_change(matrix, errors[:, lanes.PLAIN].astype(float), bar))
 
 
 def _in_columns(matrix: Matrix, kept: Memory) -> Work[tuple[Floats, Floats]]:

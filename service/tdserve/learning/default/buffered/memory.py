@@ -48,7 +48,8 @@ class Memory:
         """Learn only from the buffer's row `first` on."""
         self.marks[[FIRST, BEHIND, FALSE_ALARMS]] = first, 0, 0
         self.marks[ONSET] *= self.marks[ONSET] > first  # an alarm about later rows stands
-        self.changes[:] = *self.changes[1:], transitions
+        if self.changes[-1] != transitions:
+            self.changes[:] = *self.changes[1:], transitions
 
     def forget_lanes(self) -> None:
         self.features, self.lanes = self.features[:0], self.lanes[:0]
