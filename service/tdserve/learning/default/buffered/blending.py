@@ -80,7 +80,7 @@ def _plain_change(matrix: Matrix, kept: Memory, x: Floats, base: Floats) -> Work
 
     The judge would take two more solves to see it, and only some changes raise the alarm that brings those forward.
     """
-    plenty = max(PLENTY * np.count_nonzero(matrix.columns.is_met), FEWEST_DROPPED)
+    plenty = max(PLENTY * int(np.count_nonzero(matrix.columns.is_met)), FEWEST_DROPPED)
     if matrix.count < plenty + FEWEST_DROPPED:
         return 0
     onset = yield from _onset(matrix, kept, x, base, PLAIN_BAR)

@@ -104,5 +104,5 @@ def _best_split(sizes: Floats, scores: Floats) -> tuple[float, int]:
         np.nan_to_num(abs(slopes[1] - slopes[0]) / np.sqrt(variance), posinf=0) * is_sound
         for variance in (pooled, np.maximum(pooled, own))
     )
-    freedom = max(np.count_nonzero(sizes) - 2, 0)  # a rare column's few runs may agree by chance
+    freedom = max(int(np.count_nonzero(sizes)) - 2, 0)  # a rare column's few runs may agree by chance
     return float(as_normal(t.max(), freedom)), int(np.argmax(rough * (t > 0.5 * t.max()))) + 2
