@@ -136,7 +136,7 @@ def walk(seed, count, features):
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "lstd"])
-@pytest.mark.parametrize(("features", "column", "gain"), [(5, 0, -2), (5, 3, 0.5), (40, 35, 1)])
+@pytest.mark.parametrize(("features", "column", "gain"), [(5, 0, -2), (5, 3, 0.5), (5, 4, 0.2), (40, 35, 1)])
 def test_converged_is_not_shown_soon_after_a_change(algorithm, features, column, gain):
     data, learner = walk(0, 50_400, features), Learner(features=features, gamma=0.5, algorithm=algorithm)
     data["reward"][50_000:] += gain * data["phi"][50_000:, column]

@@ -29,13 +29,14 @@ COUNT, PRODUCTS, PRODUCT_SQUARES, GUESS_SQUARES = range(4)  # a test's sums
 SUMS = 4
 
 # A prediction's slopes: the sum of error times sketch over the short window, the regression from that, and the same
-# sum over the long window for the errors of the remembered weights.
-SHORT, FITTED, LONG = range(3)
-SLOPES = 3
+# sum over the long window for the errors of the remembered weights. Then a test for each column, with it as the guess.
+SHORT, FITTED, LONG, COLUMN_PRODUCTS, COLUMN_SQUARES = range(5)
+SLOPES = 5
 
 SHORT_KEEP = math.exp(-LONGEST / 256)  # a change shows within a few hundred rows, and is forgotten within a thousand
 LARGEST = 1e60  # of an error or a guess, so that the squares of products stay finite
 LUCK = 3.5  # standard errors, which a normal sum passes once in 2,000 looks
+COLUMN_LUCK = 3.7  # and the largest of 32 once in 150
 HINT, GROWN = 1.5, 1.15  # standard errors, or times the usual squared error: steady data passes either rarely
 MATTERS = 0.05  # of the values' size: a smaller error in them is no reason to go on
 
@@ -46,6 +47,14 @@ def _add(sums: Floats, count: float, products: float, product_squares: float, gu
     sums[PRODUCTS] += products
     sums[PRODUCT_SQUARES] += product_squares
     sums[GUESS_SQUARES] += guess_squares
+
+
+@inlined
+def _weighted_error(rows: Stretch, row: int, reward: int) -> float:
+    """0 past the stretch's end."""
+    if row >= rows.stop:
+        return 0.0
+    return bounded(rows.outcomes[row, RHO] * rows.predictions[row, 2 * reward + TD_ERROR], LARGEST)
 
 
 @inlined
@@ -69,6 +78,29 @@ def test_values(rows: Stretch, reward: int, stats: Floats, tests: Floats) -> Non
     stats[at.LONG_SQUARES] += squares
     stats[at.LONG_WEIGHTS] += weights
     stats[at.LONG_DISCOUNTS] += discounts
+
+
+@inlined
+def test_columns(rows: Stretch, reward: int, slopes: Floats) -> None:
+    """Few enough features to be their own sketch are each tried on every row, which finds the faintest changes."""
+    phi, width, products, squares = rows.phi, rows.width, slopes[COLUMN_PRODUCTS], slopes[COLUMN_SQUARES]
+    if width > sketch.WIDTH:
+        return
+    if len(phi.indptr):
+        for row in range(rows.start, rows.stop):
+            for entry in range(phi.indptr[row], phi.indptr[row + 1]):
+                product = _weighted_error(rows, row, reward) * phi.values[entry]
+                products[phi.indices[entry]] += product
+                squares[phi.indices[entry]] += product * product
+        return
+    for row in range(rows.start, rows.stop, 4):  # four at a time, as writing the sums costs more than the rest
+        a, b = _weighted_error(rows, row, reward), _weighted_error(rows, row + 1, reward)
+        c, d = _weighted_error(rows, row + 2, reward), _weighted_error(rows, row + 3, reward)
+        w, x = phi.values[row * width :], phi.values[min(row + 1, rows.stop - 1) * width :]
+        y, z = phi.values[min(row + 2, rows.stop - 1) * width :], phi.values[min(row + 3, rows.stop - 1) * width :]
+        for j in range(width):
+            products[j] += a * w[j] + b * x[j] + c * y[j] + d * z[j]
+            squares[j] += (a * w[j]) ** 2 + (b * x[j]) ** 2 + (c * y[j]) ** 2 + (d * z[j]) ** 2
 
 
 @inlined
@@ -105,7 +137,7 @@ def regress_on_sketch(
         for reward in range(len(stats)):
             if not (is_usual or stats[reward, at.WATCHFUL]):
                 continue
-            error = bounded(rho * rows.predictions[row, 2 * reward + TD_ERROR], LARGEST)
+            error = _weighted_error(rows, row, reward)
             guess = bounded(dot(x, slopes[reward, FITTED]), LARGEST)
             _add(tests[reward, BY_SKETCH], 1.0, error * guess, (error * guess) ** 2, guess * guess)
             add_scaled(slopes[reward, SHORT], error, x)
@@ -130,6 +162,8 @@ def fade(stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, steps: 
         for column in range(len(fitted)):
             slopes[reward, SHORT, column] = SHORT_KEEP * slopes[reward, SHORT, column] + 1e-200  # never a denormal
             slopes[reward, LONG, column] *= long_keep
+            slopes[reward, COLUMN_PRODUCTS, column] = SHORT_KEEP * slopes[reward, COLUMN_PRODUCTS, column] + 1e-200
+            slopes[reward, COLUMN_SQUARES, column] = SHORT_KEEP**2 * slopes[reward, COLUMN_SQUARES, column] + 1e-200
         for test in range(TESTS):
             keep = long_keep if test == BY_VALUE_LONG else SHORT_KEEP
             for place in range(SUMS):
@@ -145,7 +179,7 @@ def fade(stats: Floats, tests: Floats, slopes: Floats, sketched: Floats, steps: 
             sketch.regress(sketched, slopes[reward, SHORT], fitted)
 
 
-def are_foretold(stats: Floats, tests: Floats) -> NDArray[np.bool_]:
+def are_foretold(stats: Floats, tests: Floats, slopes: Floats, sketched: Floats) -> NDArray[np.bool_]:
     """For each prediction: whether some test is past luck, by enough to matter to the values."""
     count, products, product_squares, guess_squares = tests.transpose(2, 0, 1)
     with np.errstate(all="ignore"):
@@ -154,6 +188,13 @@ def are_foretold(stats: Floats, tests: Floats) -> NDArray[np.bool_]:
         # An error at every step adds up over the horizon. Values that have all but left theta0 for 0 have no size.
         horizons = 1 / np.fmax(1 - stats[:, at.LONG_DISCOUNTS] / stats[:, at.LONG_WEIGHTS], 1e-4)
         sizes = np.fmax(np.sqrt(guess_squares[:, BY_VALUE] / count[:, BY_VALUE]), MATTERS * stats[:, at.MAX_INITIAL])
-        is_real = np.abs(products) > LUCK * np.sqrt(product_squares)
-        found: NDArray[np.bool_] = (is_real & (foretold > (MATTERS * sizes / horizons)[:, None])).any(axis=1)
+        matters = (MATTERS * sizes / horizons)[:, None]
+        by_guess = (np.abs(products) > LUCK * np.sqrt(product_squares)) & (foretold > matters)
+        columns, spreads = (
+            np.abs(slopes[:, COLUMN_PRODUCTS]),
+            np.sqrt(sketched.diagonal() / stats[:, [at.LONG_SKETCHED]]),
+        )
+        is_real = columns > COLUMN_LUCK * np.sqrt(slopes[:, COLUMN_SQUARES])
+        by_column = is_real & (columns > matters * spreads * count[:, [BY_VALUE]])
+        found: NDArray[np.bool_] = by_guess.any(axis=1) | by_column.any(axis=1)
     return found

@@ -20,7 +20,7 @@ def statuses(state: State, steps: int) -> list[str]:
         return ["new"] * len(stats)
     settled = stats[:, at.SETTLED] != 0
     if settled.any():
-        settled &= ~foresight.are_foretold(stats, state["tests"])
+        settled &= ~foresight.are_foretold(stats, state["tests"], state["slopes"], state["sketch"])
     return [
         "diverged" if impossible > 0.5 else "converged" if is_settled else "learning"
         for impossible, is_settled in zip(stats[:, at.IMPOSSIBLE].tolist(), settled.tolist(), strict=True)

@@ -125,6 +125,7 @@ def _track(
         for reward in range(len(stats)):
             errors.take_in(rows, reward, broken, stats[reward], stream[reward], theta0)
             foresight.test_values(rows, reward, stats[reward], tests[reward])
+            foresight.test_columns(rows, reward, slopes[reward])
         if (steps + stop) % LONGEST == 0:
             foresight.fade(stats, tests, slopes, sketched, steps + stop)
         for reward in range(len(stats) if (steps + stop) % length == 0 else 0):
