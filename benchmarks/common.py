@@ -1,5 +1,6 @@
 """What the benchmarks share: data, a server of our own, interleaved timing, and tables."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -44,8 +45,11 @@ def as_objects(columns: dict[str, Any]) -> list[dict[str, Any]]:
 
 @contextmanager
 def product(*options: str) -> Iterator[Server]:
-    """A server with the default store, in a folder of its own."""
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "tdserve.db"), *options) as server:
+    """A server with the default store. Like the peers, it has a session of its own, by which Linux shares cores out."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder, "tdserve.db"), *options, preexec_fn=os.setsid) as server,
+    ):
         server.folder = Path(folder)
         yield server
 

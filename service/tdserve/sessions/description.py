@@ -14,6 +14,7 @@ from tdserve.store.tables import Summary
 PREDICTION_BYTES = 2**16  # describing a prediction takes about as long as copying so many
 CHEAP_BYTES = 2**18  # up to here, describing costs less than a commit to a shared database
 REST = 50  # times as long as describing took, before it is due again
+GLANCE_SECONDS = 0.05  # at least, between glances
 
 _encode = msgspec.json.encode
 
@@ -51,7 +52,7 @@ class Describer:
             summary = self.whole_now()
         else:
             summary = last._replace(progress=_encode(queries.progress(self._model, self._nonzero, brief=True)))
-        self.glance_due = started + REST * (perf_counter() - started)
+        self.glance_due = started + max(REST * (perf_counter() - started), GLANCE_SECONDS)
         return summary
 
 

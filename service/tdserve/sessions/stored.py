@@ -26,6 +26,7 @@ JOURNAL_BYTES, JOURNAL_CHECKPOINTS = 2**18, 4  # a journal may grow to the large
 BULK_BYTES = (
     2**26
 )  # in place of those bytes while long batches come, whose writing, unlike a checkpoint, holds nothing up
+LONE_RECORDS, LONE_BYTES = 256, 2**21  # or so many records, up to these bytes, while a sender waits out each checkpoint
 JOURNAL_SECONDS, JOURNAL_WRITES = 0.5, 10  # and until replay would take so long, and as long as so many checkpoints
 RECORD_SECONDS, WRITE_SECONDS = 15e-6, 4e-9  # what replaying a record and writing a byte are taken to cost
 ROW_BYTES = 32  # that the database adds to a record
@@ -165,7 +166,7 @@ class Stored:
         finally:
             if lone:
                 lone.settle(batch, stream, digests)
-        self._count_commit(len(record), 1, True, JOURNAL_BYTES)
+        self._count_commit(len(record), 1, True, min(max(JOURNAL_BYTES, LONE_RECORDS * len(record)), LONE_BYTES))
 
     def _count_commit(self, record_bytes: int, batches: int, keeps_batches: bool, least_bytes: int) -> None:
         model = self.model
