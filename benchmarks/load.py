@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from websockets.frames import Frame, Opcode
 
-SECONDS = 0.6
+SECONDS = 0.4
 Counter = Callable[[bytearray], int]  # takes the whole replies out of a buffer, and counts them
 
 
