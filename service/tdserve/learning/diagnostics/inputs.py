@@ -6,7 +6,7 @@ A *break* is a transition whose row is not its stream's last next row. A stream 
 import numpy as np
 
 from tdserve.learning.diagnostics import places as at
-from tdserve.learning.diagnostics.stretch import NO_DENORMAL, RECENT_STEPS, SAMPLE_EVERY, YOUNG, Stretch, first_sampled
+from tdserve.learning.diagnostics.stretch import NO_DENORMAL, RECENT_STEPS, SAMPLE_EVERY, YOUNG, Stretch
 from tdserve.learning.kernels.jit import Floats, inlined
 from tdserve.learning.kernels.outcomes import discount, ends_episode
 from tdserve_client.batch import RHO, TRUNCATED, Rows
@@ -79,9 +79,10 @@ def _add_moments(moments: Floats, phi: Rows, row: int) -> None:
 @inlined
 def take_in(rows: Stretch, stats: Floats, stream: Floats, moments: Floats) -> int:
     """Every reward's stats get the same. Returns the breaks, as a bit for each row."""
-    outcomes, is_young = rows.outcomes, rows.steps + rows.start < YOUNG
+    outcomes, steps = rows.outcomes, rows.steps + rows.start
     sampled = breaks = broken = 0
-    for row in range(rows.start if is_young else first_sampled(rows), rows.stop, 1 if is_young else SAMPLE_EVERY):
+    every = 1 if steps < YOUNG else SAMPLE_EVERY if steps < 8 * YOUNG else 67  # in time, fewer rows show the spreads
+    for row in range(rows.start + -steps % every, rows.stop, every):
         sampled += 1
         if len(moments):
             _add_moments(moments, rows.phi, row)

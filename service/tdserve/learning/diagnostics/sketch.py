@@ -6,6 +6,8 @@ sum's Cholesky factor, then the current row's sketch.
 
 import math
 
+import numpy as np
+
 from tdserve.learning.kernels.jit import Floats, inlined
 from tdserve.learning.kernels.rows import add_scaled, dot, fill
 from tdserve_client.batch import Rows
@@ -29,8 +31,11 @@ def take_in(sketch: Floats, rows: Rows, row: int, features: int, weight: float) 
         for entry in range(rows.indptr[row], rows.indptr[row + 1]):
             x[rows.indices[entry] & (WIDTH - 1)] += rows.values[entry]
     else:
-        for start in range(0, features, WIDTH):
-            add_scaled(x[: features - start], 1.0, rows.values[row * features + start :])
+        values, whole = rows.values[row * features :], features - features % WIDTH
+        for start in range(0, whole, WIDTH):
+            for j in range(WIDTH):
+                x[j] += values[np.uint32(start + j)]
+        add_scaled(x[: features - whole], 1.0, values[whole:])
     for i in range(width if weight else 0):
         factor = weight * x[i]
         if factor != 0.0:
