@@ -109,7 +109,8 @@ def read_states(settings: ResolvedSettings, read: Reader) -> States:
     tracked["history"] = np.full(settings.arrays[group.tracker]["history"].shape, np.nan)
     tracked["history"][:, 0, : HISTORY[1]] = get("history", HISTORY)
     for name in ("earlier", "recent"):
-        tracked[name] = tracking.remembered(get(name, (settings.features,))[None])
+        tracked[name] = np.empty((settings.features, 1), np.float32)
+        tracking.narrow(get(name, (settings.features,))[:, None], tracked[name])
     return {group.learner: format1_rules.learner_state(group.algorithm, get), group.tracker: tracked}
 
 

@@ -23,6 +23,7 @@ from tdserve.learning.kernels.outcomes import BATCH
 from tdserve.learning.model.arrays import ArraySpec, State
 from tdserve_client.batch import Batch, Rows
 
+PART_WEIGHTS = 2**15  # are remembered at a time, so that no copy of them all is made on the way
 SINGLE_LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -67,14 +68,17 @@ def next_pause(steps: int) -> int:
 def pause(state: State, steps: int, algorithm: Algorithm, learned: State) -> None:
     _extend_history(state, steps)
     if steps >= BLOCK:
-        state["earlier"], state["recent"] = state["recent"], remembered(algorithm.weights(learned))
+        recent = np.empty((algorithm.features, algorithm.task.rewards), np.float32)
+        most = PART_WEIGHTS // algorithm.task.rewards + 1
+        for start in range(0, len(recent), most):
+            features = np.arange(start, min(start + most, len(recent)), dtype=np.int32)
+            narrow(algorithm.weights(learned, features).T, recent[start : start + most])
+        state["earlier"], state["recent"] = state["recent"], recent
 
 
-def remembered(theta: Floats) -> NDArray[np.float32]:
-    """Weights in half the space, and with a feature's side by side."""
-    kept = np.empty(theta.shape[::-1], np.float32)
-    np.clip(theta.T, -SINGLE_LARGEST, SINGLE_LARGEST, out=kept)
-    return kept
+def narrow(weights: Floats, out: NDArray[np.float32]) -> None:
+    """Remembered weights take half the space."""
+    np.clip(weights, -SINGLE_LARGEST, SINGLE_LARGEST, out=out)
 
 
 def count_clipped(state: State, observations: int) -> None:
