@@ -59,14 +59,14 @@ def main():
             many <= 3 * one,
         )
     learner, pauses = Learner(features=500, gamma=GAMMA), []
-    for transition in zip(*transitions(500, 20_000), strict=True):
+    for _, reward, row in zip(*transitions(500, 20_000), strict=True):
         started = time.thread_time()
-        learner.learn(*transition)
+        learner.observe(row, reward)
         pauses.append(time.thread_time() - started)
     median, rare, worst = 1000 * np.quantile(pauses, [0.5, 0.999, 1])
     yield report(
         "k = 500",
-        "learn: median, 99.9%, worst",
+        "observe: median, 99.9%, worst",
         f"{median:.3f}, {rare:.1f}, {worst:.1f} ms",
         "at most 50 ms",
         worst <= 50,
