@@ -11,6 +11,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 Server.may_fork = True
+pytest.register_assert_rewrite("tests.server.common")
 
 
 @pytest.fixture(scope="session")

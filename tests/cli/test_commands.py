@@ -168,7 +168,7 @@ def test_names_are_shown_and_not_obeyed(tdserve, server, name):
         ("weights x --top 0", "--top"),
         ("sessions --nonsense", "--nonsense"),
         ("sessions --url localhost:8000", "URL"),
-        (f"sessions --url http://127.0.0.1:{free_port()}", "tdserve serve"),
+        pytest.param(f"sessions --url http://127.0.0.1:{free_port()}", "tdserve serve", id="no server"),
         ("delete absent", "absent"),
         ("reset absent", "absent"),
         ("import x absent.npz", "absent.npz"),

@@ -9,8 +9,6 @@ import pytest
 
 from tests.servers import TDSERVE, Server
 
-pytest.register_assert_rewrite("tests.server.common")
-
 
 def lend(server):
     logged = len(server.log())
