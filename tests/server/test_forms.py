@@ -211,3 +211,10 @@ def test_large_messages_on_many_sockets_take_turns_in_memory():
         with ThreadPoolExecutor(40) as pool:
             applied, sizes = zip(*pool.map(send, range(40)), strict=True)
     assert applied == (2048,) * 40 and max(sizes) - before < 160 * MIB  # together they are 320 MiB
+
+
+def test_a_bare_reading_is_pointed_to_observe(server, name):
+    server.http.put(f"/v1/sessions/{name}", json={"signals": ["temp"], "horizons": [1]}).raise_for_status()
+    refusal = server.http.post(f"/v1/sessions/{name}/transitions", json={"temp": 21.5}).json()
+    assert (refusal["code"], refusal["field"]) == ("unknown_field", "temp")
+    assert 'goes under "observe"' in refusal["detail"]

@@ -44,6 +44,10 @@ def opened(decoded: Any, binary: bool) -> Sent:
     form = TRANSITION
     if not fields.keys() <= _FIELDS[form]:
         form = next((name for name in (PREDICT, TRANSITIONS, COLUMNS, OBSERVE) if name in fields), form)
+        is_reading = all(type(value) in (int, float) for value in fields.values())
+        if is_reading and fields.keys().isdisjoint(schema.Message.__annotations__):
+            name = str(next(iter(fields)))[:40]
+            raise InvalidInput("unknown_field", f'unknown field {name!r}; a reading by name goes under "observe"', name)
         for field in fields:
             if field not in _FIELDS[form]:
                 raise _misplaced(field, form)
