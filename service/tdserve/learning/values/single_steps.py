@@ -17,6 +17,7 @@ from tdserve.learning.kernels.jit import Floats
 from tdserve.learning.kernels.outcomes import is_sound
 from tdserve.learning.model.model import AnyModel
 from tdserve.learning.values import observations
+from tdserve.learning.values.lone_steps import LoneSteps
 from tdserve.learning.values.model import ValueModel
 from tdserve_client.batch import OUTCOME_FIELDS, Batch, Rows
 from tdserve_client.results import Reply
@@ -42,9 +43,7 @@ class SingleSteps:
 
     @staticmethod
     def suits(model: AnyModel) -> bool:
-        settings = model.settings
-        is_plain = isinstance(model, ValueModel) and not (settings.encoder or settings.predictions)
-        return is_plain and settings.features * LEAST_RUN <= RUN_ENTRIES
+        return LoneSteps.suits(model) and model.settings.features * LEAST_RUN <= RUN_ENTRIES
 
     def learn(
         self, stream: str, phi: Any, phi_next: Any, reward: float, rho: float, gamma: Any, terminated: float,
